@@ -1,0 +1,59 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PREFIX  ?= /usr/local
+
+export CGO_ENABLED := 0
+
+# The plugin and the reference tools share their flags, so that benchmarks compare like with like.
+BUILD := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+
+LINT_VERSION := v2.15.0
+LINT         := bin/lint-$(LINT_VERSION)/golangci-lint
+MODULES      := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod tests/*/go.mod))
+
+.PHONY: build tools demo test soak faults fuzz bench e2e lint install dist clean
+
+build:
+	$(BUILD) -o bin/ ./cmd/host-ledger
+
+# bridge, ptp, macvlan, loopback, host-local and cnitool: the tools that go.mod pins.
+tools:
+	$(BUILD) -o bin/ tool
+
+demo: build tools
+	@scripts/demo.sh
+
+test: build tools
+	go test -count=1 -timeout 30m ./...
+
+soak: build tools
+	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v -run 'Model|Soak' ./ipam ./tests/node
+
+faults: build tools
+	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v ./tests/faults
+
+fuzz:
+	scripts/fuzz.sh
+
+bench: build tools
+	$(BUILD) -o bin/ ./tests/bench/empty
+	go test -count=1 -timeout 2h -run '^$$' -bench . -benchtime 1x ./tests/bench
+
+e2e: build tools
+	scripts/e2e.sh
+
+lint: $(LINT)
+	set -e; for module in $(MODULES); do \
+		(cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml ./...); \
+	done
+
+$(LINT):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+install: build
+	install -D -m 0755 bin/host-ledger $(DESTDIR)$(PREFIX)/bin/host-ledger
+
+dist:
+	VERSION=$(VERSION) scripts/dist.sh
+
+clean:
+	rm -rf bin dist
