@@ -1,0 +1,121 @@
+// Package install puts the plugin into a CNI binary directory and takes it out again.
+//
+// A runtime may call a plugin at any moment, so each name in the directory is only ever changed by a rename: a
+// call runs the old program or the new one, and a kill at any step leaves a state that the next run completes.
+package install
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+)
+
+// DefaultDir is where runtimes look for plugins unless told otherwise.
+const DefaultDir = "/opt/cni/bin"
+
+const (
+	plugin    = "host-ledger"
+	hostLocal = "host-local"
+	original  = "host-local.original"
+
+	// mark is the line of Go's build information that every version of the plugin carries, stripped or not.
+	mark = "\npath\tgithub.com/host-ledger/host-ledger/cmd/host-ledger\n"
+)
+
+// An Action is what was done to a file.
+type Action string
+
+// The actions, as they are shown to the operator.
+const (
+	Installed Action = "installed"
+	Kept      Action = "kept"
+	Restored  Action = "restored"
+	Removed   Action = "removed"
+)
+
+// A Change is one step that was carried out.
+type Change struct {
+	Action Action `json:"action"`
+	Path   string `json:"path"`
+}
+
+// Install writes program into dir as host-ledger, creating dir if need be. With asHostLocal it also takes the
+// place of host-local, whose binary is kept for Uninstall. A host-local that an earlier Install replaced is
+// upgraded either way, so that two versions never share a ledger. The changes made are returned on error too.
+func Install(dir string, program []byte, asHostLocal bool) ([]Change, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	return edit(dir, func(d *binDir) error {
+		if err := d.put(plugin, program); err != nil {
+			return err
+		}
+		return d.replaceHostLocal(program, asHostLocal)
+	})
+}
+
+// Uninstall removes what Install wrote and puts the original host-local back.
+func Uninstall(dir string) ([]Change, error) {
+	return edit(dir, func(d *binDir) error {
+		if err := d.restoreHostLocal(); err != nil {
+			return err
+		}
+		return d.remove(plugin)
+	})
+}
+
+func (d *binDir) replaceHostLocal(program []byte, asked bool) error {
+	current, err := d.identify(hostLocal)
+	if err != nil || (current != ours && !asked) {
+		return err
+	}
+	if current == foreign {
+		if err := d.keep(hostLocal, original); err != nil {
+			return err
+		}
+	}
+	return d.put(hostLocal, program)
+}
+
+func (d *binDir) restoreHostLocal() error {
+	current, err := d.identify(hostLocal)
+	if err != nil {
+		return err
+	}
+	if current == foreign {
+		// Another installer has written host-local since, and its copy is the newer one.
+		return d.remove(original)
+	}
+	err = d.rename(original, hostLocal, Restored)
+	if errors.Is(err, fs.ErrNotExist) {
+		return d.remove(hostLocal)
+	}
+	return err
+}
+
+type identity int
+
+const (
+	absent identity = iota
+	ours
+	foreign
+)
+
+func (d *binDir) identify(name string) (identity, error) {
+	if _, err := os.Lstat(d.path(name)); errors.Is(err, fs.ErrNotExist) {
+		return absent, nil
+	}
+	content, err := os.ReadFile(d.path(name))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		// A link whose target is out of sight, as it is from inside a container.
+		return foreign, nil
+	case err != nil:
+		return absent, fmt.Errorf("cannot tell which program %s is: %w", name, err)
+	case bytes.Contains(content, []byte(mark)):
+		return ours, nil
+	}
+	return foreign, nil
+}
