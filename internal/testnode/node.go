@@ -1,0 +1,187 @@
+package testnode
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// BinDir is where a node has the built binaries.
+	BinDir = "/run/testnode/bin"
+	// DefaultDataDir is the plugins' default. On a node it is a scratch folder on disk.
+	DefaultDataDir = "/var/lib/cni/networks"
+)
+
+// Node is the machine that a test plays. Methods with no error to return fail
+// the test, so call them from its goroutine; [Call.Run], [Network.Add] and the
+// other plain verbs, [Node.CLI] and [Node.TryPod] are safe anywhere.
+type Node struct {
+	// DataDir is the dataDir of the networks made from now on.
+	DataDir string
+
+	tb        testing.TB
+	mu        sync.Mutex
+	sandboxes []*sandbox
+}
+
+// Must fails the test on an error.
+func (n *Node) Must(err error) {
+	n.tb.Helper()
+	if err != nil {
+		n.tb.Fatal(err)
+	}
+}
+
+// Wipe loses the data directory, as recreating a node's container does.
+func (n *Node) Wipe() {
+	n.tb.Helper()
+	n.Must(os.RemoveAll(n.DataDir))
+}
+
+// Snapshot copies the data directory and returns a function that puts the copy back.
+func (n *Node) Snapshot() (restore func()) {
+	n.tb.Helper()
+	saved := filepath.Join(n.tb.TempDir(), "snapshot")
+	n.Must(exec.Command("cp", "-a", n.DataDir, saved).Run())
+	return func() {
+		n.tb.Helper()
+		n.Wipe()
+		n.Must(exec.Command("cp", "-a", saved, n.DataDir).Run())
+	}
+}
+
+// Reboot ends every pod with no DEL and binds a new boot id over the kernel's.
+func (n *Node) Reboot() {
+	n.tb.Helper()
+	n.DestroyAll()
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // never fails
+	id := fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+	file := filepath.Join(filepath.Dir(BinDir), id)
+	n.Must(os.WriteFile(file, []byte(id+"\n"), 0o444))
+	n.Must(unix.Mount(file, "/proc/sys/kernel/random/boot_id", "", unix.MS_BIND, ""))
+}
+
+// Output is what a process left behind.
+type Output struct {
+	Stdout, Stderr string
+	Exit           int // -1 if it was killed or did not start
+}
+
+func (o Output) String() string {
+	return fmt.Sprintf("exit %d, stdout %q, stderr %q", o.Exit, o.Stdout, o.Stderr)
+}
+
+// Process is a started command whose output is being collected.
+type Process struct {
+	*exec.Cmd
+	stdout, stderr bytes.Buffer
+	err            error
+}
+
+// Start starts cmd. A failure to start shows in the output.
+func Start(cmd *exec.Cmd) *Process {
+	p := &Process{Cmd: cmd}
+	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	p.err = cmd.Start()
+	return p
+}
+
+// Finish waits for the process to end.
+func (p *Process) Finish() Output {
+	if p.err == nil {
+		p.err = p.Wait()
+	}
+	if exit := new(exec.ExitError); p.err != nil && !errors.As(p.err, &exit) {
+		fmt.Fprint(&p.stderr, p.err)
+	}
+	return Output{Stdout: p.stdout.String(), Stderr: p.stderr.String(), Exit: p.ProcessState.ExitCode()}
+}
+
+// CLI runs host-ledger as an operator does.
+func (n *Node) CLI(args ...string) Output {
+	return Start(exec.Command(HostLedger.Path(), args...)).Finish()
+}
+
+// MustCLI runs host-ledger on the node's data directory, requires exit 0 and returns what it printed.
+func (n *Node) MustCLI(command string, args ...string) string {
+	n.tb.Helper()
+	out := n.CLI(append([]string{command, "--data-dir", n.DataDir}, args...)...)
+	if out.Exit != 0 {
+		n.tb.Fatalf("host-ledger %s %q: %v", command, args, out)
+	}
+	return out.Stdout
+}
+
+// Lease is one object of `host-ledger list --json`.
+type Lease struct {
+	Network     string     `json:"network"`
+	Address     netip.Addr `json:"address"`
+	ContainerID string     `json:"containerID"`
+	IfName      string     `json:"ifName"`
+	Pod         string     `json:"pod"`
+	State       string     `json:"state"`
+	Reason      string     `json:"reason"`
+	Origin      string     `json:"origin"`
+	Since       string     `json:"since"`
+}
+
+// List returns the leases of the named networks, or of all.
+func (n *Node) List(networks ...string) []Lease {
+	n.tb.Helper()
+	var leases []Lease
+	n.Must(json.Unmarshal([]byte(n.MustCLI("list", append([]string{"--json"}, networks...)...)), &leases))
+	return leases
+}
+
+// Eventually polls until done reports true, and fails the test after a minute.
+func Eventually(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	if !poll(done) {
+		tb.Fatalf("timed out waiting until %s", what)
+	}
+}
+
+func poll(done func() bool) bool {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+// Count picks a test's size: short by default, long with HOST_LEDGER_LONG=1.
+func Count(short, long int) int {
+	if os.Getenv("HOST_LEDGER_LONG") == "1" {
+		return long
+	}
+	return short
+}
+
+// Seed returns and logs HOST_LEDGER_SEED. Unset, it is fixed for a short run and new for a long one.
+func Seed(tb testing.TB) uint64 {
+	tb.Helper()
+	seed := uint64(Count(1, int(time.Now().Unix())))
+	if text := os.Getenv("HOST_LEDGER_SEED"); text != "" {
+		var err error
+		if seed, err = strconv.ParseUint(text, 10, 64); err != nil {
+			tb.Fatalf("HOST_LEDGER_SEED: %v", err)
+		}
+	}
+	tb.Logf("HOST_LEDGER_SEED=%d", seed)
+	return seed
+}
