@@ -21,7 +21,7 @@ const (
 	original  = "host-local.original"
 
 	// mark is the line of Go's build information that every version of the plugin carries, stripped or not.
-	mark = "\npath\tgithub.com/host-ledger/host-ledger/cmd/host-ledger\n"
+	mark = "path\tgithub.com/host-ledger/host-ledger/cmd/host-ledger\n"
 )
 
 // An Action is what was done to a file.
