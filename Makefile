@@ -8,6 +8,8 @@ BUILD := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
 LINT_VERSION := v2.15.0
 LINT         := bin/lint-$(LINT_VERSION)/golangci-lint
+NFPM_VERSION := v2.48.0
+NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 MODULES      := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod tests/*/go.mod))
 
 .PHONY: build tools demo test soak faults fuzz bench e2e lint install dist clean
@@ -38,7 +40,7 @@ bench: build tools
 	$(BUILD) -o bin/ ./tests/bench/empty
 	go test -count=1 -timeout 2h -run '^$$' -bench . -benchtime 1x ./tests/bench
 
-e2e: build tools
+e2e: build tools $(NFPM)
 	scripts/e2e.sh
 
 lint: $(LINT)
@@ -52,8 +54,11 @@ $(LINT):
 install: build
 	install -D -m 0755 bin/host-ledger $(DESTDIR)$(PREFIX)/bin/host-ledger
 
-dist:
-	VERSION=$(VERSION) scripts/dist.sh
+dist: $(NFPM)
+	VERSION=$(VERSION) NFPM=$(CURDIR)/$(NFPM) scripts/dist.sh
+
+$(NFPM):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
 clean:
 	rm -rf bin dist

@@ -1,0 +1,73 @@
+# Installs host-ledger on every node and reclaims leaked addresses every five minutes.
+# Build the image from the Containerfile, push it to your registry, and name it in both containers.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: host-ledger
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: host-ledger
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: host-ledger
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: host-ledger
+    spec:
+      # The pods' namespaces can be read only from the node's. It also lets this pod start before any plugin works.
+      hostNetwork: true
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      securityContext:
+        runAsUser: 0
+        seccompProfile:
+          type: RuntimeDefault
+      initContainers:
+        - name: install
+          image: localhost/host-ledger:latest
+          imagePullPolicy: IfNotPresent
+          # Add --as-host-local to switch without editing any network config.
+          args: [install, --bin-dir, /opt/cni/bin]
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: plugins
+              mountPath: /opt/cni/bin
+      containers:
+        - name: gc
+          image: localhost/host-ledger:latest
+          imagePullPolicy: IfNotPresent
+          args: [gc, --every, 5m]
+          resources:
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              # To read the addresses and stamps of other network namespaces.
+              add: [NET_ADMIN]
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/cni
+      volumes:
+        - name: plugins
+          hostPath:
+            path: /opt/cni/bin
+            type: DirectoryOrCreate
+        - name: state
+          hostPath:
+            path: /var/lib/cni
+            type: DirectoryOrCreate

@@ -1,0 +1,117 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"sigs.k8s.io/yaml"
+)
+
+const staticPods = "/var/lib/kubelet/static"
+
+// kubelet runs static pods on containerd, with no API server.
+type kubelet struct {
+	*containerd
+	killKubelet func()
+}
+
+func (c *containerd) kubelet() *kubelet {
+	c.Helper()
+	c.must(os.MkdirAll(staticPods, 0o755))
+	return &kubelet{c, c.daemon("kubelet", "--config", "testdata/kubelet.yaml", "--node-ip", "10.22.0.1")}
+}
+
+func (k *kubelet) create(name, namespace string, spec []byte) {
+	k.Helper()
+	const pod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": %q, "namespace": %q}, "spec": %s}`
+	k.write(staticPods+"/"+name+".json", fmt.Sprintf(pod, name, namespace, spec))
+}
+
+func (k *kubelet) createPaused(names ...string) {
+	k.Helper()
+	for _, name := range names {
+		k.create(name, "default", []byte(`{"containers": [{"name": "pause", "image": "`+pauseImage+`", "imagePullPolicy": "Never"}]}`))
+	}
+}
+
+// await waits until exactly count containers run, each in a sandbox of its own.
+func (k *kubelet) await(count int) {
+	k.Helper()
+	k.eventually(func() error {
+		reply, err := k.client.ListContainers(k.Context(), &cri.ListContainersRequest{
+			Filter: &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}},
+		})
+		k.must(err)
+		return same("containers and sandboxes", []int{len(reply.GetContainers()), len(k.ready())}, []int{count, count})
+	})
+}
+
+func TestKubeletRestartsWithoutItsState(t *testing.T) {
+	withControl(t, func(n node, ipam string) {
+		n.configure(ipam, containerdSpec)
+		c := n.containerd()
+		k := c.kubelet()
+		k.createPaused("a", "b", "c")
+		k.await(3)
+		old := c.ready()
+
+		k.killKubelet()
+		c.kill()
+		n.loseState()
+		c.start()
+		k = c.kubelet()
+		k.createPaused("d", "e", "f")
+		k.await(6)
+
+		c.wantSurvivors(old)
+		n.wantPods(6, ipam)
+		if ipam == hostLedger {
+			n.wantLeasesOf(c.ready()...)
+			if leases := fmt.Sprint(n.leases()); !strings.Contains(leases, "default/d-node") {
+				n.Errorf("no lease names pod d: %s", leases)
+			}
+			n.sh(`rm "$1"/*`, staticPods)
+			k.await(0)
+			n.eventually(func() error { return same("leases", n.leases(), nil) })
+			n.eventually(func() error { _, err := n.try("sh", "-c", `! ls /run/netns/*`); return err })
+			n.wantLeasesOf()
+		}
+	})
+}
+
+// daemonSetPod returns the pod spec of deploy/daemonset.yaml, with a period short enough to wait for.
+func (n node) daemonSetPod() []byte {
+	n.Helper()
+	var daemonSet struct {
+		Spec struct {
+			Template struct{ Spec json.RawMessage }
+		}
+	}
+	manifest := strings.Replace(n.read("../deploy/daemonset.yaml"), "--every, 5m", "--every, 1s", 1)
+	n.must(yaml.Unmarshal([]byte(manifest), &daemonSet))
+	return daemonSet.Spec.Template.Spec
+}
+
+func TestDaemonSetInstallsThePluginAndReclaimsLeaks(t *testing.T) {
+	onNode(t, func(n node) {
+		n.configure(hostLedger, containerdSpec)
+		c := n.containerd()
+		c.load(n.podman().pluginImage())
+		k := c.kubelet()
+		k.create(hostLedger, "kube-system", n.daemonSetPod())
+		n.eventually(func() error { _, err := n.try("cmp", "../bin/host-ledger", binDir+"/host-ledger"); return err })
+
+		k.createPaused("a")
+		k.await(2)
+		living := n.leases()
+		leaked := n.addressesIn(n.addPod(network, "leaked"))
+		n.run("ip", "netns", "delete", "leaked")
+		n.eventually(func() error { return n.reclaimed(leaked) })
+		n.wantPods(1, hostLedger)
+		n.wantLeasesOf(living[0].ContainerID)
+	})
+}

@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"net/netip"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+const releaseVersion = "v1.2.3-rc.1"
+
+// dist builds the release files for this machine's architecture, and returns their folder.
+func (n node) dist(version string) string {
+	n.Helper()
+	dir := n.TempDir()
+	n.run("make", "-C", "..", "dist", "VERSION="+version, "ARCHES="+runtime.GOARCH, "DIST="+dir)
+	n.sh(`cd "$1" && sha256sum --check SHA256SUMS`, dir)
+	return dir
+}
+
+// wantServes checks that the plugin in the bin directory gives a bridge pod its addresses.
+func (n node) wantServes() {
+	n.Helper()
+	n.configure(hostLedger, "1.1.0")
+	got := n.addressesIn(n.addPod(network, "a"))
+	n.must(same("addresses", got, []netip.Addr{netip.MustParseAddr("10.22.0.2"), netip.MustParseAddr("fd00:22::2")}))
+}
+
+func (n node) wantVersion(version string) {
+	n.Helper()
+	if got := n.run(binDir+"/host-ledger", "version"); !strings.Contains(got, version) {
+		n.Errorf("the version is %q, want %s", got, version)
+	}
+}
+
+func TestTarball(t *testing.T) {
+	onNode(t, func(n node) {
+		dist := n.dist(releaseVersion)
+		n.sh(`cd "$1" && tar -xzf host-ledger-*.tar.gz && host-ledger-*/host-ledger install`, dist)
+		n.wantVersion(releaseVersion)
+		n.wantServes()
+		n.run("diff", dist+"/SHA256SUMS", n.dist(releaseVersion)+"/SHA256SUMS")
+	})
+}
+
+func TestPackagesInstallUpgradeAndRemove(t *testing.T) {
+	for format, commands := range map[string]struct{ install, remove string }{
+		"deb": {`dpkg --install --refuse-downgrade "$1"/*.deb`, `dpkg --remove host-ledger`},
+		"rpm": {`rpm --dbpath /run/rpm --upgrade --nodeps "$1"/*.rpm`, `rpm --dbpath /run/rpm --erase host-ledger`},
+	} {
+		t.Run(format, func(t *testing.T) {
+			onNode(t, func(n node) {
+				n.sh(commands.install, n.dist(releaseVersion))
+				n.wantVersion(releaseVersion)
+				n.wantServes()
+
+				n.run(hostLedger, "install", "--as-host-local")
+				n.sh(commands.install, n.dist("v1.2.3"))
+				n.sh(`cd "$1" && cmp /usr/bin/host-ledger host-ledger && cmp host-ledger host-local`, binDir)
+				if version := n.run(hostLedger, "version"); strings.Contains(version, releaseVersion) {
+					n.Errorf("not upgraded: %s", version)
+				}
+				n.run("test", "-f", "/usr/lib/systemd/system/host-ledger-gc.timer")
+
+				n.sh(commands.remove)
+				n.sh(`cmp ../bin/host-local "$1/host-local" && test ! -e "$1/host-ledger"`, binDir)
+			})
+		})
+	}
+}
+
+// Go clones the checkout's last commit in place of the project's address, and finds the rest in the module cache.
+func TestGoInstall(t *testing.T) {
+	onNode(t, func(n node) {
+		n.must(os.Mkdir("/run/go", 0o755))
+		commit := n.run("git", "rev-parse", "--short=12", "HEAD")
+		n.sh(`export GIT_CONFIG_COUNT=1 GIT_CONFIG_VALUE_0=https://github.com/host-ledger/host-ledger
+			export GIT_CONFIG_KEY_0="url.file://$(git rev-parse --show-toplevel).insteadOf"
+			export GOPROXY="file://$(go env GOMODCACHE)/cache/download" GONOPROXY=github.com/host-ledger GOSUMDB=off
+			cd /run/go
+			GOMODCACHE=/run/go/mod GOBIN=/run/go CGO_ENABLED=0 go install -trimpath "github.com/host-ledger/host-ledger/cmd/host-ledger@$1"
+			./host-ledger install`, commit)
+		n.wantServes()
+	})
+}
