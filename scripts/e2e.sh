@@ -44,6 +44,9 @@ if ! command -v kubelet >/dev/null; then
 	micromamba create --yes --quiet --prefix "$PWD/bin/kubernetes" --override-channels --channel conda-forge kubernetes-node=1.34
 fi
 
+# The nodes have no network, and one of them builds the module.
+go mod download
+
 cd e2e
 CGO_ENABLED=0 go build -o ../bin/ ./pause
 go test -count=1 -timeout 20m -parallel 3 -run "${RUN:-}" -v .
