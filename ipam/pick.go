@@ -1,0 +1,130 @@
+package ipam
+
+import (
+	"fmt"
+	"iter"
+	"net/netip"
+	"slices"
+)
+
+// A Grant is one address of an ADD's answer.
+type Grant struct {
+	Addr    netip.Addr
+	Subnet  netip.Prefix
+	Gateway netip.Addr
+	Again   bool // the attachment had it before, so round-robin does not move
+}
+
+// A Request is what an ADD asks of a pool.
+type Request struct {
+	Wanted  []netip.Addr // must be granted; at most one in each set
+	Earlier []netip.Addr // the attachment had these, and gets them again if they are free
+	Cursors []netip.Addr // by set, where round-robin stopped; may be short or hold zero values
+}
+
+// A Refusal is an ADD that the pool's state does not allow. It reads as host-local's does.
+type Refusal struct {
+	Cause  Cause // Full, Unavailable or Duplicate
+	Set    int
+	Addr   netip.Addr // the address in the way, unless the set is Full
+	Detail string     // what host-local would not have said
+	words  string
+}
+
+func (r *Refusal) Error() string {
+	msg := fmt.Sprintf("failed to allocate for range %d: %s", r.Set, r.words)
+	if r.Detail != "" {
+		msg += " (" + r.Detail + ")"
+	}
+	return msg
+}
+
+// Pick grants one address from each set, in the order that host-local would,
+// passing over those that are taken. With a refusal it returns what the
+// earlier sets would have granted.
+func (p Pool) Pick(req Request, taken func(netip.Addr) bool) ([]Grant, *Refusal) {
+	grants := make([]Grant, 0, len(p.Sets))
+	for i, set := range p.Sets {
+		addr, refusal := p.pickFrom(i, req, taken)
+		if refusal != nil {
+			return grants, refusal
+		}
+		r := set[set.index(addr)]
+		grants = append(grants, Grant{addr, r.Subnet, r.Gateway, slices.Contains(req.Earlier, addr)})
+	}
+	return grants, nil
+}
+
+func (p Pool) pickFrom(i int, req Request, taken func(netip.Addr) bool) (netip.Addr, *Refusal) {
+	set := p.Sets[i]
+	if wanted, ok := set.firstOf(req.Wanted); ok {
+		if p.Exclude.Contains(wanted) || taken(wanted) {
+			return netip.Addr{}, p.unavailable(i, wanted)
+		}
+		return wanted, nil
+	}
+	if earlier, ok := set.firstOf(req.Earlier); ok && p.Offers(earlier) && !taken(earlier) {
+		return earlier, nil
+	}
+	var cursor netip.Addr
+	if i < len(req.Cursors) {
+		cursor = req.Cursors[i]
+	}
+	for addr := range set.after(cursor, p.Exclude) {
+		if !taken(addr) {
+			return addr, nil
+		}
+	}
+	return netip.Addr{}, &Refusal{Cause: Full, Set: i, words: "no IP addresses available in range set: " + set.String()}
+}
+
+// Offers reports whether addr is one that the pool can ever pick.
+func (p Pool) Offers(addr netip.Addr) bool {
+	i := p.setOf(addr)
+	return i < len(p.Sets) && addr != p.Sets[i][p.Sets[i].index(addr)].Gateway && !p.Exclude.Contains(addr)
+}
+
+// RefuseRepeat refuses an ADD by an attachment that holds a lease for another sandbox.
+func (p Pool) RefuseRepeat(held Lease, wanted []netip.Addr) *Refusal {
+	addr := p.inOrder(slices.Clone(held.Addrs))[0]
+	set := p.setOf(addr)
+	if slices.Contains(wanted, addr) {
+		return p.unavailable(set, addr)
+	}
+	words := fmt.Sprintf("%s has been allocated to %s, duplicate allocation is not allowed", addr, held.Owner.ContainerID)
+	return &Refusal{Cause: Duplicate, Set: set % len(p.Sets), Addr: addr, words: words}
+}
+
+func (p Pool) unavailable(set int, addr netip.Addr) *Refusal {
+	words := fmt.Sprintf("requested IP address %s is not available in range set %s", addr, p.Sets[set])
+	return &Refusal{Cause: Unavailable, Set: set, Addr: addr, words: words}
+}
+
+func (s RangeSet) firstOf(addrs []netip.Addr) (netip.Addr, bool) {
+	if i := slices.IndexFunc(addrs, s.Contains); i >= 0 {
+		return addrs[i], true
+	}
+	return netip.Addr{}, false
+}
+
+// after yields each address that the set offers once, starting behind cursor
+// and wrapping around.
+func (s RangeSet) after(cursor netip.Addr, exclude Spans) iter.Seq[netip.Addr] {
+	lap := s
+	if i := s.index(cursor); i >= 0 {
+		rest, start := s[i], s[i]
+		rest.First, start.Last = cursor.Next(), cursor
+		lap = slices.Concat(RangeSet{rest}, s[i+1:], s[:i], RangeSet{start})
+	}
+	return func(yield func(netip.Addr) bool) {
+		for _, r := range lap {
+			for addr := r.First; addr.IsValid() && r.Contains(addr); addr = addr.Next() {
+				if excluded, ok := exclude.find(addr); ok {
+					addr = excluded.Last
+				} else if addr != r.Gateway && !yield(addr) {
+					return
+				}
+			}
+		}
+	}
+}
