@@ -1,0 +1,285 @@
+package store
+
+import (
+	"bytes"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// The history keeps between maxEvents-trimBatch and maxEvents events. Trimming
+// in batches spares most commits the page at its old end.
+const (
+	maxEvents = 10_000
+	trimBatch = 64
+)
+
+// State is what a ledger keeps beside its leases.
+type State struct {
+	// Home is the node's namespace, as the recovery pass last knew it. It is
+	// zero until the first pass.
+	Home          ipam.Node
+	LastPass      time.Time
+	Cursors       []netip.Addr // what host-local's last_reserved_ip files should say
+	Counts        Counts
+	LastRebuild   time.Time
+	RebuildReason string
+
+	firstEvent, nextEvent uint64
+}
+
+// Counts are totals since the ledger was created. Only Rebuilds carries over
+// from a damaged one.
+type Counts struct {
+	Allocations, Imports, Adoptions uint64 // of addresses
+	Releases                        map[ipam.Cause]uint64
+	Refusals                        map[ipam.Cause]uint64 // of ADDs
+	Passes, Rebuilds                uint64
+}
+
+// An Event is a change in the history. Of its lease, it keeps the owner, the
+// pod, the addresses and the time since when they were held.
+type Event struct {
+	Time time.Time
+	ipam.Change
+}
+
+// A Tx is a transaction on the ledger. Its methods return no errors: one that
+// fails ends the transaction there and then, and Transact reports why.
+type Tx struct {
+	// State is saved with any other change, and by Touch.
+	State State
+
+	bolt   *bbolt.Tx
+	bucket *bbolt.Bucket
+	pages  *pageFile
+	whole  bool // every page has been checked
+	first  bool // nothing was committed since the ledger was created
+	dirty  bool
+	grows  bool
+}
+
+func (tx *Tx) load() {
+	tx.bucket = tx.bolt.Bucket(bucketName(formatVersion))
+	tx.bucket.FillPercent = 0.9 // most writes append to the history
+	tx.State = decodeState(tx.get(stateKey()))
+	tx.first = tx.State.LastPass.IsZero()
+}
+
+func (tx *Tx) rollback() { _ = tx.bolt.Rollback() } // fails only if it is over already
+
+// Touch has the transaction committed even if only its State changed.
+func (tx *Tx) Touch() { tx.dirty = true }
+
+// Leased reports whether some lease holds addr.
+func (tx *Tx) Leased(addr netip.Addr) bool {
+	return tx.get(addrKey(addr)) != nil
+}
+
+// LeaseAt returns the lease that holds addr.
+func (tx *Tx) LeaseAt(addr netip.Addr) (ipam.Lease, bool) {
+	key := tx.get(addrKey(addr))
+	if key == nil {
+		return ipam.Lease{}, false
+	}
+	l := decodeLease(key, tx.get(key))
+	if !l.Holds(addr) {
+		damaged("%s is listed under a lease that lacks it", addr)
+	}
+	return l, true
+}
+
+// LeaseOf returns the attachment's lease, or else one that was imported for
+// its container as a whole.
+func (tx *Tx) LeaseOf(attachment ipam.Owner) (ipam.Lease, bool) {
+	for _, o := range [...]ipam.Owner{attachment, {ContainerID: attachment.ContainerID}} {
+		key := ownerKey(o)
+		if value := tx.get(key); value != nil {
+			return decodeLease(key, value), true
+		}
+	}
+	return ipam.Lease{}, false
+}
+
+// Leases checks the whole ledger and returns its leases, by first address.
+func (tx *Tx) Leases() []ipam.Lease {
+	var leases []ipam.Lease
+	unmatched := 0
+	tx.each(leaseKind, func(key, value []byte) {
+		l := decodeLease(key, value)
+		for _, addr := range l.Addrs {
+			if !bytes.Equal(tx.get(addrKey(addr)), key) {
+				damaged("%s is not listed under its lease", addr)
+			}
+		}
+		leases, unmatched = append(leases, l), unmatched+len(l.Addrs)
+	})
+	tx.each(addrKind, func(_, _ []byte) { unmatched-- })
+	if unmatched != 0 {
+		damaged("an address is listed under no lease")
+	}
+	slices.SortFunc(leases, func(a, b ipam.Lease) int { return a.Addrs[0].Compare(b.Addrs[0]) })
+	return leases
+}
+
+// Events returns the history, oldest first.
+func (tx *Tx) Events() []Event {
+	var events []Event
+	tx.each(eventKind, func(_, value []byte) { events = append(events, decodeEvent(value)) })
+	return events
+}
+
+// Pool returns what SetPool last stored, or the zero pool.
+func (tx *Tx) Pool() ipam.Pool {
+	if value := tx.get(poolKey()); value != nil {
+		return decodePool(value)
+	}
+	return ipam.Pool{}
+}
+
+// HasRanges reports whether there is a pool to return.
+func (tx *Tx) HasRanges() bool { return tx.get(poolKey()) != nil }
+
+// SetPool remembers a pool that has ranges, for callers that bring no config.
+func (tx *Tx) SetPool(p ipam.Pool) {
+	if value := encodePool(p); len(p.Sets) > 0 && !bytes.Equal(value, tx.get(poolKey())) {
+		tx.put(poolKey(), value)
+	}
+}
+
+// Apply makes a change to the leases, and adds it to the history and the
+// counts. Changes to records are not its business.
+func (tx *Tx) Apply(c ipam.Change) {
+	counts := &tx.State.Counts
+	switch c.Action {
+	case ipam.Allocate:
+		counts.Allocations += tx.take(c.Lease)
+	case ipam.Import:
+		counts.Imports += tx.take(c.Lease)
+	case ipam.Adopt:
+		counts.Adoptions += tx.take(c.Lease)
+	case ipam.Release:
+		counts.Releases = added(counts.Releases, c.Cause, tx.free(c.Lease.Addrs))
+	case ipam.Observe:
+		tx.take(c.Lease)
+		return
+	default:
+		return
+	}
+	tx.log(c)
+}
+
+// CountRefusal notes that an ADD was refused.
+func (tx *Tx) CountRefusal(cause ipam.Cause) {
+	tx.State.Counts.Refusals = added(tx.State.Counts.Refusals, cause, 1)
+	tx.Touch()
+}
+
+func added(counts map[ipam.Cause]uint64, cause ipam.Cause, n uint64) map[ipam.Cause]uint64 {
+	if counts == nil {
+		counts = map[ipam.Cause]uint64{}
+	}
+	counts[cause] += n
+	return counts
+}
+
+// take stores a lease, which must keep every address that its owner had, and
+// returns how many addresses were free before.
+func (tx *Tx) take(l ipam.Lease) (fresh uint64) {
+	key := leaseKey(l)
+	for _, addr := range l.Addrs {
+		switch held, leased := tx.LeaseAt(addr); {
+		case !leased:
+			fresh++
+		case held.Owner == l.Owner:
+			continue
+		case held.Owner.Known():
+			panic("store: " + addr.String() + " is leased already")
+		default:
+			tx.delete(leaseKey(held))
+		}
+		tx.put(addrKey(addr), key)
+	}
+	tx.put(key, encodeLease(l))
+	tx.grows = true
+	return fresh
+}
+
+// free takes addresses out of their leases, and returns how many were in one.
+func (tx *Tx) free(addrs []netip.Addr) (freed uint64) {
+	for _, addr := range addrs {
+		l, leased := tx.LeaseAt(addr)
+		if !leased {
+			continue
+		}
+		freed++
+		tx.delete(addrKey(addr))
+		if rest := l.Only(func(a netip.Addr) bool { return a != addr }); len(rest.Addrs) > 0 {
+			tx.put(leaseKey(l), encodeLease(rest))
+		} else {
+			tx.delete(leaseKey(l))
+		}
+	}
+	return freed
+}
+
+func (tx *Tx) log(c ipam.Change) {
+	tx.put(eventKey(tx.State.nextEvent), encodeEvent(Event{time.Now(), c}))
+	tx.State.nextEvent++
+}
+
+// finish makes the writes that go with every commit.
+func (tx *Tx) finish() {
+	s := &tx.State
+	if s.nextEvent-s.firstEvent > maxEvents {
+		for ; s.nextEvent-s.firstEvent > maxEvents-trimBatch; s.firstEvent++ {
+			tx.delete(eventKey(s.firstEvent))
+		}
+	}
+	tx.put(stateKey(), encodeState(*s))
+}
+
+// The four methods below are the only ones that let bbolt read pages.
+
+func (tx *Tx) get(key []byte) []byte {
+	if !tx.whole {
+		tx.pages.checkPath(key, false)
+	}
+	return unseal(tx.bucket.Get(key))
+}
+
+func (tx *Tx) put(key, value []byte) {
+	if !tx.whole {
+		tx.pages.checkPath(key, false)
+	}
+	tx.wrote(tx.bucket.Put(key, seal(key, value)))
+}
+
+func (tx *Tx) delete(key []byte) {
+	if !tx.whole {
+		tx.pages.checkPath(key, true)
+	}
+	tx.wrote(tx.bucket.Delete(key))
+}
+
+func (tx *Tx) each(kind byte, visit func(key, value []byte)) {
+	if !tx.whole {
+		tx.pages.checkAll()
+		tx.whole = true
+	}
+	c := tx.bucket.Cursor()
+	for key, value := c.Seek([]byte{kind}); key != nil && key[0] == kind; key, value = c.Next() {
+		visit(key, unseal(value))
+	}
+}
+
+func (tx *Tx) wrote(err error) {
+	if err != nil {
+		abort(err)
+	}
+	tx.dirty = true
+}
