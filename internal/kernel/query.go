@@ -1,0 +1,144 @@
+package kernel
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// In these queries NoNSID means the socket's own namespace.
+
+// gone reports whether a query failed because no namespace has its nsid.
+func gone(err error) bool { return errors.Is(err, unix.EINVAL) }
+
+func (c *conn) eachAddr(id ipam.NSID, families []uint8, visit func(ifAddr)) error {
+	for _, family := range families {
+		err := c.dump(addrRequest(family, id), func(body []byte) error {
+			a, err := parseAddr(body, id)
+			if err == nil && a.addr.IsValid() {
+				visit(a)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addrs returns what it could read, even with an error.
+func (c *conn) addrs(id ipam.NSID, families []uint8) (addrs []netip.Addr, err error) {
+	err = c.eachAddr(id, families, func(a ifAddr) {
+		if !a.addr.IsLoopback() {
+			addrs = append(addrs, a.addr)
+		}
+	})
+	return addrs, err
+}
+
+func (c *conn) link(req request, id ipam.NSID) (l link, err error) {
+	err = c.do(req, func(body []byte) (err error) {
+		l, err = parseLink(body, id)
+		return err
+	})
+	return l, err
+}
+
+func (c *conn) alias(id ipam.NSID) (string, error) {
+	lo, err := c.link(linkRequest(loopbackIndex, id), id)
+	return lo.alias, err
+}
+
+func (c *conn) setAlias(alias string) error {
+	req := linkMessage(unix.RTM_SETLINK, unix.NLM_F_ACK, loopbackIndex).with(unix.IFLA_IFALIAS, []byte(alias))
+	return c.do(req, ignore)
+}
+
+func ignore([]byte) error { return nil }
+
+// peers returns the other namespaces that a namespace's links lead to.
+func (c *conn) peers(id ipam.NSID) (peers []ipam.NSID, err error) {
+	err = c.dump(linkRequest(0, id), func(body []byte) error {
+		l, err := parseLink(body, id)
+		if err == nil && l.peer != ipam.NoNSID {
+			peers = append(peers, l.peer)
+		}
+		return err
+	})
+	return peers, err
+}
+
+// nsid returns the id of the namespace that fd refers to, or NoNSID.
+func (c *conn) nsid(fd int) (id ipam.NSID, err error) {
+	id = ipam.NoNSID
+	err = c.do(nsidMessage(unix.RTM_GETNSID, 0).withInt(unix.NETNSA_FD, int32(fd)), func(body []byte) error {
+		id = parseNSID(body)
+		return nil
+	})
+	return id, err
+}
+
+// assignNSID returns the namespace's id, and gives it one if it has none.
+func (c *conn) assignNSID(fd int) (ipam.NSID, error) {
+	if id, err := c.nsid(fd); err != nil || id != ipam.NoNSID {
+		return id, err
+	}
+	req := nsidMessage(unix.RTM_NEWNSID, unix.NLM_F_ACK).withInt(unix.NETNSA_FD, int32(fd)).withInt(unix.NETNSA_NSID, int32(ipam.NoNSID))
+	if err := c.do(req, ignore); err != nil && !errors.Is(err, unix.EEXIST) {
+		return ipam.NoNSID, err
+	}
+	return c.nsid(fd)
+}
+
+// probeGap is how many unused ids in a row end the search behind a cut list.
+// The kernel hands out the lowest free id, so gaps fill up again.
+const probeGap = 4096
+
+// nsids lists the ids in use, ascending. The kernel ends this dump, with no
+// error, when its first datagram is full; a list that may have been cut is
+// completed from the node's links and by probing. The socket must have been
+// read from before, or that datagram is a small one.
+func (c *conn) nsids() ([]ipam.NSID, error) {
+	var ids []ipam.NSID
+	size := 0
+	err := c.dump(nsidMessage(unix.RTM_GETNSID, 0), func(body []byte) error {
+		ids, size = append(ids, parseNSID(body)), size+unix.NLMSG_HDRLEN+len(body)
+		return nil
+	})
+	if err != nil || !mayFillDatagram(size) {
+		return sortedSet(ids), err
+	}
+	last := slices.Max(ids)
+	peers, err := c.peers(ipam.NoNSID)
+	if err != nil && !errors.Is(err, errInterrupted) {
+		return nil, err
+	}
+	ids = sortedSet(append(ids, peers...))
+	for id, listed := last+1, ids; id > 0 && id-last <= probeGap; id++ {
+		if _, known := slices.BinarySearch(listed, id); known {
+			last = id
+		} else if _, err := c.alias(id); !gone(err) {
+			ids, last = append(ids, id), id
+		}
+	}
+	return sortedSet(ids), nil
+}
+
+// mayFillDatagram reports whether size bytes could have filled a dump's
+// buffer. That is the largest read or, short of memory, a page or two; less
+// up to 768 bytes of the kernel's own and the message that did not fit.
+func mayFillDatagram(size int) bool {
+	const slack = 768 + 64
+	small := min(unix.Getpagesize(), 8192)
+	return size > bufferSize-slack || size > small-slack && size <= small
+}
+
+func sortedSet(ids []ipam.NSID) []ipam.NSID {
+	slices.Sort(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id ipam.NSID) bool { return id == ipam.NoNSID })
+}

@@ -1,0 +1,238 @@
+package netconf
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/version"
+
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+type rangeKeys struct {
+	Subnet     *string `json:"subnet"`
+	RangeStart string  `json:"rangeStart"`
+	RangeEnd   string  `json:"rangeEnd"`
+	Gateway    string  `json:"gateway"`
+}
+
+// A draft is a range whose values are well formed, but may not fit together.
+type draft struct {
+	ipam.Range // zero where a key is absent
+	key        string
+}
+
+// rangeSets returns the sets in host-local's order: the runtime's, the one at
+// the top of ipam, then those under ranges.
+func (d *Document) rangeSets() ([]ipam.RangeSet, error) {
+	drafts, err := d.drafts()
+	if err != nil {
+		return nil, err
+	}
+	var sets []ipam.RangeSet
+	v4 := 0
+	for i, ranges := range drafts {
+		set, err := completeSet(ranges)
+		if err != nil {
+			return nil, invalid("invalid range set %d: %v", i, err)
+		}
+		if sets = append(sets, set); set[0].First.Is4() {
+			v4++
+		}
+	}
+	if v4 > 1 || len(sets)-v4 > 1 {
+		if ok, _ := version.GreaterThanOrEqualTo(d.doc.CNIVersion, "0.3.0"); !ok {
+			return nil, invalid("CNI version %v does not support more than 1 address per family", d.doc.CNIVersion)
+		}
+	}
+	if i, j, found := firstOverlap(sets); found {
+		return nil, invalid("range set %d overlaps with %d (%s and %s)", i, j, Clip(sets[i].String()), Clip(sets[j].String()))
+	}
+	return sets, nil
+}
+
+func (d *Document) drafts() ([][]draft, error) {
+	top, err := d.doc.IPAM.parse("ipam")
+	if err != nil {
+		return nil, err
+	}
+	listed, err := parseSets("ipam.ranges", d.doc.IPAM.Ranges)
+	if err != nil {
+		return nil, err
+	}
+	sets, err := parseSets("runtimeConfig.ipRanges", d.doc.RuntimeConfig.IPRanges)
+	if err != nil {
+		return nil, err
+	}
+	if top.Subnet.IsValid() {
+		sets = append(sets, []draft{top})
+	}
+	if sets = append(sets, listed...); len(slices.Concat(sets...)) > maxItems {
+		return nil, invalid("the config has more ranges than the limit of %d", maxItems)
+	}
+	return sets, nil
+}
+
+func parseSets(key string, raw json.RawMessage) ([][]draft, error) {
+	sets, err := decodeList[[]rangeKeys](key, raw, maxItems)
+	drafts := make([][]draft, len(sets))
+	for i, set := range sets {
+		for j, keys := range set {
+			r, err := keys.parse(key + "[" + strconv.Itoa(i) + "][" + strconv.Itoa(j) + "]")
+			if err != nil {
+				return nil, err
+			}
+			drafts[i] = append(drafts[i], r)
+		}
+	}
+	return drafts, err
+}
+
+func (k rangeKeys) parse(key string) (r draft, err error) {
+	r.key = key
+	if k.Subnet != nil {
+		var ok bool
+		if r.Subnet, ok = parseCIDR(*k.Subnet); !ok {
+			return r, invalid("invalid CIDR address: %s (%s.subnet)", Clip(*k.Subnet), key)
+		}
+	}
+	optional := func(name, text string) netip.Addr {
+		addr, ok := parseAddr(text)
+		if !ok && text != "" {
+			err = cmp.Or(err, invalid("invalid IP address: %s (%s.%s)", Clip(text), key, name))
+		}
+		return addr
+	}
+	r.First, r.Last, r.Gateway = optional("rangeStart", k.RangeStart), optional("rangeEnd", k.RangeEnd), optional("gateway", k.Gateway)
+	return r, err
+}
+
+func parseAddr(text string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(text)
+	if err != nil || addr.Zone() != "" {
+		return netip.Addr{}, false
+	}
+	return addr.Unmap(), true
+}
+
+// parseCIDR keeps the host bits. Like host-local, it allows zeros before the length.
+func parseCIDR(text string) (netip.Prefix, bool) {
+	before, after, _ := strings.Cut(text, "/")
+	addr, addrErr := netip.ParseAddr(before)
+	bits, bitsErr := strconv.ParseUint(after, 10, 8)
+	prefix := netip.PrefixFrom(addr, int(bits))
+	return prefix, addrErr == nil && bitsErr == nil && addr.Zone() == "" && prefix.IsValid()
+}
+
+func completeSet(drafts []draft) (ipam.RangeSet, error) {
+	if len(drafts) == 0 {
+		return nil, errors.New("empty range set")
+	}
+	set := make(ipam.RangeSet, len(drafts))
+	alone := make([]ipam.RangeSet, len(drafts))
+	for i, d := range drafts {
+		r, key, err := d.complete()
+		if err != nil {
+			return nil, fmt.Errorf("%w (%s.%s)", err, d.key, key)
+		}
+		if set[i], alone[i] = r, set[i:i+1]; r.First.Is4() != set[0].First.Is4() {
+			return nil, fmt.Errorf("mixed address families (%s.subnet: %s)", d.key, r.Subnet)
+		}
+	}
+	if i, j, found := firstOverlap(alone); found {
+		return nil, fmt.Errorf("subnets %s and %s overlap (%s and %s)", set[i], set[j], drafts[i].key, drafts[j].key)
+	}
+	return set, nil
+}
+
+// complete fills in host-local's defaults, or names the key that is wrong.
+func (d draft) complete() (r ipam.Range, key string, err error) {
+	if err := checkSubnet(d.Subnet); err != nil {
+		return r, "subnet", err
+	}
+	r = d.Range
+	r.Gateway = cmp.Or(r.Gateway, r.Subnet.Addr().Next())
+	r.First = cmp.Or(r.First, r.Subnet.Addr().Next())
+	if last := ipam.SpanOf(r.Subnet).Last; last.Is4() {
+		r.Last = cmp.Or(r.Last, last.Prev())
+	} else {
+		r.Last = cmp.Or(r.Last, last)
+	}
+	switch {
+	case r.Gateway.Is4() != r.Subnet.Addr().Is4():
+		return r, "gateway", fmt.Errorf("gateway %s not in network %s", r.Gateway, r.Subnet)
+	case !r.Subnet.Contains(r.First), d.First.IsValid() && d.Last.IsValid() && d.Last.Is4() == d.First.Is4() && d.Last.Less(d.First):
+		return r, "rangeStart", fmt.Errorf("RangeStart %s not in network %s", r.First, r.Subnet)
+	case d.Last.IsValid() && (!r.Subnet.Contains(r.Last) || r.Last.Less(r.First)):
+		return r, "rangeEnd", fmt.Errorf("RangeEnd %s not in network %s", r.Last, r.Subnet)
+	case r.Last.Less(r.First):
+		return r, "rangeStart", fmt.Errorf("RangeStart %s is after RangeEnd %s in network %s", r.First, r.Last, r.Subnet)
+	}
+	return r, "", nil
+}
+
+//nolint:revive,staticcheck // host-local's words, capitals and all
+func checkSubnet(subnet netip.Prefix) error {
+	switch {
+	case !subnet.IsValid():
+		return errors.New("IP <nil> not v4 nor v6")
+	case subnet.Bits() > subnet.Addr().BitLen()-2:
+		return fmt.Errorf("Network %s too small to allocate from", subnet)
+	case subnet.Addr().Is4In6():
+		return fmt.Errorf("IPNet IP and Mask version mismatch: %s", subnet)
+	case subnet != subnet.Masked():
+		return fmt.Errorf("Network has host bits set. For a subnet mask of length %d the network address is %s: %s", subnet.Bits(), subnet.Masked().Addr(), subnet)
+	}
+	return nil
+}
+
+// firstOverlap returns the first two sets that share an address, in host-local's order.
+func firstOverlap(sets []ipam.RangeSet) (i, j int, found bool) {
+	var spans []ipam.Span
+	for _, r := range slices.Concat(sets...) {
+		spans = append(spans, r.Span)
+	}
+	if len(ipam.Merge(spans)) == len(spans) {
+		return 0, 0, false // the usual case, without comparing every pair
+	}
+	for i, set := range sets {
+		for j := i + 1; j < len(sets); j++ {
+			if set.Overlaps(sets[j]) {
+				return i, j, true
+			}
+		}
+	}
+	return 0, 0, false
+}
+
+func parseExclude(raw json.RawMessage) (ipam.Spans, error) {
+	texts, err := decodeList[string]("ipam.exclude", raw, maxItems)
+	var spans []ipam.Span
+	for i, text := range texts {
+		span, ok := parseSpan(strings.TrimSpace(text))
+		if !ok {
+			return nil, invalid("ipam.exclude[%d] must be an address, a CIDR or an ascending first-last span, not %s", i, Quote(text))
+		}
+		spans = append(spans, span)
+	}
+	return ipam.Merge(spans), err
+}
+
+func parseSpan(text string) (ipam.Span, bool) {
+	if prefix, ok := parseCIDR(text); ok {
+		return ipam.SpanOf(prefix), !prefix.Addr().Is4In6()
+	}
+	from, to, isSpan := strings.Cut(text, "-")
+	if !isSpan {
+		to = from
+	}
+	first, firstOK := parseAddr(strings.TrimSpace(from))
+	last, lastOK := parseAddr(strings.TrimSpace(to))
+	return ipam.Span{First: first, Last: last}, firstOK && lastOK && first.Is4() == last.Is4() && !last.Less(first)
+}

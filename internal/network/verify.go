@@ -1,0 +1,127 @@
+package network
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// An ADD stamps its pick before it scans the node, so of two racers at least
+// one sees the other, even if they have no lock in common.
+
+var errInUse = errors.New("is in use")
+
+// rivalWaits are the pauses in which the winner of a tie waits for the loser
+// to withdraw. One that does not has answered already, and keeps the address.
+var rivalWaits = []time.Duration{2 * time.Millisecond, 6 * time.Millisecond, 16 * time.Millisecond, 40 * time.Millisecond}
+
+type scanResult struct {
+	view *ipam.View
+	err  error
+}
+
+// startScan looks at the node while the commit waits for the disk.
+func (a *adder) startScan() {
+	if a.Pool.LiveCheck == ipam.CheckOff {
+		return
+	}
+	a.scan = make(chan scanResult, 1)
+	go func(results chan<- scanResult, grants []ipam.Grant, own ipam.NSID) {
+		view, err := a.host.Scan(grants, own, a.Pool.LiveCheck)
+		results <- scanResult{view, err}
+	}(a.scan, a.grants, a.lease.Evidence.NSID)
+}
+
+func (a *adder) awaitScan() (result scanResult) {
+	if a.scan != nil {
+		result, a.scan = <-a.scan, nil
+	}
+	return result
+}
+
+// verify returns nil if the grants can be answered.
+func (a *adder) verify() error {
+	for round := 0; a.scan != nil; round++ {
+		result := a.awaitScan()
+		if result.err != nil {
+			return fmt.Errorf("check the pick against the kernel: %w", result.err)
+		}
+		if result.view.Blind != "" {
+			a.warn("the pick was not checked against the pods: %s", result.view.Blind)
+		}
+		a.avoid = nil
+		a.noteRivals(result.view, a.self(result.view))
+		addr, rivals := a.contested()
+		if len(rivals) == 0 {
+			break
+		}
+		if round == len(rivalWaits) || slices.ContainsFunc(rivals, a.yieldsTo) {
+			return fmt.Errorf("%s %w by %s", addr, errInUse, describe(rivals[0]))
+		}
+		time.Sleep(rivalWaits[round])
+		a.startScan()
+	}
+	if a.Abandoned() {
+		return ErrAbandoned
+	}
+	return nil
+}
+
+// self describes this attachment. Which interface has an address is looked up
+// only if its own sandbox shows one of the grants.
+func (a *adder) self(view *ipam.View) *ipam.Caller {
+	me := &ipam.Caller{Owner: a.Owner, NSID: a.lease.Evidence.NSID}
+	if slices.ContainsFunc(view.Sandboxes, func(s ipam.Sandbox) bool {
+		return s.NSID == me.NSID && slices.ContainsFunc(s.Addrs, a.lease.Holds)
+	}) {
+		var err error
+		if me.Addrs, err = a.sandbox.Addrs(a.Owner.IfName); err != nil {
+			me.Addrs = a.earlier
+		}
+	}
+	return me
+}
+
+// noteRivals adds to a.avoid what the view shows in use by others than me.
+func (a *adder) noteRivals(view *ipam.View, me *ipam.Caller) {
+	if a.avoid == nil {
+		a.avoid = map[netip.Addr][]ipam.Holder{}
+	}
+	for addr, holders := range view.Holders(a.Name, a.Pool.LiveCheck) {
+		holders = slices.DeleteFunc(holders, func(h ipam.Holder) bool { return me.Is(h, a.Name, addr) })
+		if len(holders) > 0 {
+			a.avoid[addr] = holders
+		}
+	}
+}
+
+// contested returns the first grant that others hold, and the holders of all such.
+func (a *adder) contested() (first netip.Addr, rivals []ipam.Holder) {
+	for _, g := range a.grants {
+		if holders := a.avoid[g.Addr]; holders != nil {
+			first, rivals = cmp.Or(first, g.Addr), append(rivals, holders...)
+		}
+	}
+	return first, rivals
+}
+
+// yieldsTo breaks a tie between two stamps: the lower nsid stays.
+func (a *adder) yieldsTo(rival ipam.Holder) bool {
+	ev := a.lease.Evidence
+	return rival.Applied || !ev.Stamped || cmp.Or(cmp.Compare(ev.NSID, rival.NSID), cmp.Compare(a.Name, rival.Network)) >= 0
+}
+
+func describe(h ipam.Holder) string {
+	switch {
+	case h.NSID == ipam.NoNSID:
+		return "one of the node's own interfaces"
+	case h.Owner.Known():
+		return fmt.Sprintf("%q of network %s", h.Owner, h.Network)
+	}
+	return fmt.Sprintf("an interface in namespace %d", h.NSID)
+}

@@ -1,0 +1,32 @@
+package hostledger
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/host-ledger/host-ledger/internal/network"
+	"github.com/host-ledger/host-ledger/store"
+)
+
+const errNotAvailable = 50 // of STATUS: the plugin cannot serve an ADD
+
+// cniError gives an error its code. A refusal keeps host-local's, 999.
+func cniError(err error) *types.Error {
+	if coded := (*types.Error)(nil); errors.As(err, &coded) {
+		return coded
+	}
+	code := types.ErrInternal
+	switch {
+	case errors.As(err, new(*store.LockError)), errors.Is(err, network.ErrContended), errors.Is(err, network.ErrAbandoned):
+		code = types.ErrTryAgainLater
+	case errors.Is(err, network.ErrOwnNamespace):
+		code = types.ErrInvalidNetNS
+	case errors.Is(err, network.ErrVolatile):
+		code = types.ErrInvalidNetworkConfig
+	case errors.As(err, new(*fs.PathError)):
+		code = types.ErrIOFailure
+	}
+	return types.NewError(code, err.Error(), "")
+}

@@ -1,0 +1,108 @@
+// Package hostledger is the CNI edge of the plugin: verbs, results and error codes.
+//
+// It stands in for CNI's skel, which reads its input without limit, refuses
+// the plugin's own namespace only after the handler has committed, and parses
+// the config four times over. Its checks and their words are skel's.
+package hostledger
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"github.com/containernetworking/cni/pkg/version"
+
+	"github.com/host-ledger/host-ledger/internal/netconf"
+	"github.com/host-ledger/host-ledger/internal/network"
+)
+
+// workTimeout is how long a call may take on top of waiting for the lock.
+const workTimeout = 30 * time.Second
+
+// Main serves the CNI call that this process was started for, and returns its exit code.
+func Main() int {
+	c := &call{env: readEnv(), parent: os.Getppid()}
+	c.watchdog = time.AfterFunc(workTimeout, func() {
+		os.Exit(c.finish(types.NewError(types.ErrTryAgainLater, "the call is stuck on its input, the disk or the kernel, and gives up", "")))
+	})
+	return c.finish(c.serve())
+}
+
+// A call is one run of the plugin.
+type call struct {
+	env
+	doc      *netconf.Document
+	parent   int
+	watchdog *time.Timer
+	answer   func(io.Writer) error // nil if success needs no words
+	finished sync.Mutex            // never unlocked: a call answers once
+}
+
+func (c *call) finish(err error) int {
+	c.finished.Lock()
+	if err != nil {
+		_ = cniError(err).Print() // the exit code is all that is left to say it with
+		return 1
+	}
+	if c.answer != nil && c.answer(os.Stdout) != nil {
+		return 1
+	}
+	return 0
+}
+
+func (c *call) serve() error {
+	if c.command == "VERSION" {
+		c.answer = version.All.Encode
+		return nil
+	}
+	v, known := verbs()[c.command]
+	if !known {
+		return badEnv("unknown CNI_COMMAND: %s", netconf.Clip(c.command))
+	}
+	if err := c.check(v); err != nil {
+		return err
+	}
+	if err := c.readConfig(); err != nil {
+		return err
+	}
+	if err := checkVersion(c.doc.Version(), c.command, v.since); err != nil {
+		return err
+	}
+	return v.run(c)
+}
+
+func (c *call) readConfig() error {
+	data, err := io.ReadAll(io.LimitReader(os.Stdin, netconf.MaxConfig+1))
+	if err != nil {
+		return types.NewError(types.ErrIOFailure, fmt.Sprintf("error reading from stdin: %v", err), "")
+	}
+	if c.doc, err = netconf.Decode(data); err != nil {
+		return err
+	}
+	return c.doc.CheckName()
+}
+
+func checkVersion(given, command, since string) error {
+	if allowed, err := version.GreaterThanOrEqualTo(given, since); since != "" && err != nil {
+		return types.NewError(types.ErrDecodingFailure, netconf.Clip(err.Error()), "")
+	} else if since != "" && !allowed {
+		return types.NewError(types.ErrIncompatibleCNIVersion, "config version does not allow "+command, "")
+	}
+	if supported := version.All.SupportedVersions(); !slices.Contains(supported, given) {
+		details := fmt.Sprintf("config is %s, plugin supports %q", netconf.Quote(given), supported)
+		return types.NewError(types.ErrIncompatibleCNIVersion, "incompatible CNI versions", details)
+	}
+	return nil
+}
+
+// network also gives the call as long as the config lets it wait.
+func (c *call) network(conf netconf.Config) network.Network {
+	c.watchdog.Reset(conf.LockTimeout + workTimeout)
+	return network.Network{Config: conf, Warn: func(message string) {
+		fmt.Fprintf(os.Stderr, "host-ledger: %s: %q\n", conf.Name, message)
+	}}
+}

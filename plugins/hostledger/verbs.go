@@ -1,0 +1,125 @@
+package hostledger
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+
+	"github.com/containernetworking/cni/pkg/types"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"golang.org/x/sys/unix"
+
+	"github.com/host-ledger/host-ledger/internal/netconf"
+	"github.com/host-ledger/host-ledger/internal/network"
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+type verb struct {
+	run                    func(*call) error
+	since                  string // the spec version that brought it, if not the first
+	needsOwner, needsNetns bool
+}
+
+func verbs() map[string]verb {
+	return map[string]verb{
+		"ADD":    {run: (*call).add, needsOwner: true, needsNetns: true},
+		"DEL":    {run: (*call).del, needsOwner: true},
+		"CHECK":  {run: (*call).checkLease, since: "0.4.0", needsOwner: true, needsNetns: true},
+		"GC":     {run: (*call).gc, since: "1.1.0"},
+		"STATUS": {run: (*call).status, since: "1.1.0"},
+	}
+}
+
+func (c *call) add() error {
+	conf, err := c.doc.Config()
+	if err != nil {
+		return err
+	}
+	args, err := netconf.ParseArgs(c.args)
+	if err != nil {
+		return err
+	}
+	wanted, err := conf.Requested(args)
+	if err != nil {
+		return err
+	}
+	dns, err := conf.DNS()
+	if err != nil {
+		return err
+	}
+	grants, err := c.network(conf).Add(network.AddRequest{
+		Attachment: c.Attachment, Pod: args.Pod, Wanted: wanted, AllowNode: c.override, Abandoned: c.abandoned,
+	})
+	if err != nil {
+		return err
+	}
+	result, err := resultOf(grants, conf.Routes, dns).GetAsVersion(c.doc.Version())
+	c.answer = func(w io.Writer) error { return result.PrintTo(w) }
+	return err
+}
+
+func resultOf(grants []ipam.Grant, routes []*types.Route, dns types.DNS) types.Result {
+	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, Routes: routes, DNS: dns}
+	for _, g := range grants {
+		result.IPs = append(result.IPs, &current.IPConfig{
+			Address: net.IPNet{IP: g.Addr.AsSlice(), Mask: net.CIDRMask(g.Subnet.Bits(), g.Addr.BitLen())},
+			Gateway: g.Gateway.AsSlice(),
+		})
+	}
+	return result
+}
+
+// abandoned reports whether the caller has died. A runtime's timeout kills the
+// main plugin only, and its clean-up DEL may have come and gone by now.
+func (c *call) abandoned() bool {
+	stdout := []unix.PollFd{{Fd: int32(unix.Stdout)}}
+	_, err := unix.Poll(stdout, 0)
+	return os.Getppid() != c.parent || err == nil && stdout[0].Revents&unix.POLLERR != 0
+}
+
+func (c *call) del() error {
+	conf, err := c.doc.Location()
+	if err != nil {
+		return err
+	}
+	return c.network(conf).Delete(c.Attachment)
+}
+
+func (c *call) checkLease() error {
+	conf, err := c.doc.Config()
+	if err != nil {
+		return err
+	}
+	if _, err := netconf.ParseArgs(c.args); err != nil {
+		return err
+	}
+	if err = c.network(conf).Check(c.Attachment); errors.Is(err, network.ErrNoLease) {
+		return types.NewError(types.ErrInternal, "host-local: Failed to find address added by container "+c.Owner.ContainerID, "")
+	}
+	return err
+}
+
+func (c *call) gc() error {
+	conf, err := c.doc.Config()
+	if err != nil {
+		return err
+	}
+	valid, err := c.doc.ValidAttachments()
+	if err != nil {
+		return err
+	}
+	_, err = c.network(conf).Reconcile(ipam.Policy{Unlisted: true, Valid: valid})
+	return err
+}
+
+func (c *call) status() error {
+	conf, err := c.doc.Config()
+	if err != nil {
+		return err
+	}
+	if err := c.network(conf).Status(); err != nil {
+		return types.NewError(errNotAvailable, err.Error(), "")
+	}
+	return nil
+}
