@@ -1,0 +1,210 @@
+package node_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/host-ledger/host-ledger/internal/testnode"
+)
+
+func TestParallelAddsGetDistinctAddresses(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", large4).Via(testnode.Bridge)
+		net.IPAM.LockTimeout = "5m" // the whole queue runs on a busy test machine
+		pods := n.Pods(200)
+		granted(t, inParallel(pods, func(_ int, pod *Pod) Reply { return net.Add(pod) })...)
+		wantDistinct(t, inKernel(pods...), 200)
+		wantHolders(t, n, net, pods...)
+	})
+}
+
+func TestTheNodesOwnAddressIsAvoidedAndNotLeased(t *testing.T) {
+	onNode(t, func(n *Node) {
+		n.Must(netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "tunnel"}}))
+		n.Must(assign("tunnel", "10.0.0.2/32"))
+		n.Must(assign("tunnel", "fd00::3/128"))
+		net := n.Network("pods", small4, small6)
+		pods := n.Pods(4)
+		wantAddrs(t, net.MustAdd(pods...), "10.0.0.3 fd00::2 10.0.0.4 fd00::4 10.0.0.5 fd00::5 10.0.0.6 fd00::6")
+		wantError(t, net.Add(n.Pod("fifth")), codeRefused, poolFull)
+		wantError(t, requesting(net, "10.0.0.2").Add(n.Pod("picky")), codeRefused,
+			"failed to allocate for range 0: requested IP address 10.0.0.2 is not available", "node")
+		wantHolders(t, n, net, pods...)
+	})
+}
+
+func TestALeaseNamesItsPod(t *testing.T) {
+	onNode(t, func(n *Node) {
+		pod := n.Pod("web")
+		pod.Args = "K8S_POD_UID=1234;K8S_POD_NAME=web-0;IgnoreUnknown=1;K8S_POD_NAMESPACE=shop"
+		n.Network("pods", small4).MustAdd(pod)
+		if leases := n.List(); len(leases) != 1 || leases[0].Pod != "shop/web-0" || leases[0].Network != "pods" {
+			t.Errorf("leases are %+v, want one of shop/web-0", leases)
+		}
+	})
+}
+
+func TestDelNeedsOnlyTheAttachment(t *testing.T) {
+	variants := map[string]func(*Network, *Pod){
+		"no ranges":        func(net *Network, _ *Pod) { net.IPAM.Ranges = nil },
+		"usePodCidr":       func(net *Network, _ *Pod) { net.IPAM.Ranges, net.IPAM.Subnet = nil, "usePodCidr" },
+		"other ranges":     func(net *Network, _ *Pod) { *net = net.WithSubnets("10.9.0.0/24") },
+		"bad keys":         func(net *Network, _ *Pod) { net.IPAM.LiveCheck, net.IPAM.Exclude = "maybe", []string{"x"} },
+		"no resolv.conf":   func(net *Network, _ *Pod) { net.IPAM.ResolvConf = "/run/absent" },
+		"garbled CNI_ARGS": func(_ *Network, pod *Pod) { pod.Args = "IP=x;=;y" },
+		"no namespace":     func(_ *Network, pod *Pod) { pod.NetNS = "" },
+		"a missing path":   func(_ *Network, pod *Pod) { pod.NetNS = "/run/netns/absent" },
+		"the node's own":   func(_ *Network, pod *Pod) { pod.NetNS = "/proc/self/ns/net" },
+	}
+	t.Parallel()
+	for name, vary := range variants {
+		t.Run(name, func(t *testing.T) {
+			onNode(t, func(n *Node) {
+				net := n.Network("pods", small4, small6)
+				pods := started(n, net, 2)
+				oddNet, oddPod := net, *pods[0]
+				vary(&oddNet, &oddPod)
+				oddNet.MustDel(&oddPod)
+				wantQuietPass(t, n)
+				wantHolders(t, n, net, pods[1])
+			})
+		})
+	}
+}
+
+func TestDelWithNothingToReleaseWritesNothing(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", small4)
+		stranger := n.Pod("stranger")
+		net.MustDel(stranger)
+		pods := started(n, net, 2)
+		net.MustDel(pods[0])
+		otherInterface := *pods[1]
+		otherInterface.IfName = "net1"
+		wantUnchanged(t, n, func() { net.MustDel(pods[0], stranger, &otherInterface) })
+		wantHolders(t, n, net, pods[1])
+	})
+}
+
+func TestARepeatedAddGetsTheSameAnswer(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", small4, small6)
+		pod := n.Pod("web")
+		first := net.Add(pod)
+		net.MustAdd(n.Pod("other"))
+		if again := net.Add(pod); first.Err != nil || again.Stdout != first.Stdout {
+			t.Errorf("first %v, then %v", first.Output, again.Output)
+		}
+		wantAddrs(t, net.MustAdd(n.Pod("next")), "10.0.0.4 fd00::4")
+	})
+}
+
+func TestAContainerRestartedWithNoDel(t *testing.T) {
+	throughEachMain(t, []string{small4, small6}, func(t *testing.T, n *Node, net Network) {
+		old, restarted := n.Pod("web"), n.Pod("web")
+		net.MustAdd(old)
+		other := started(n, net, 1)[0]
+		wantError(t, direct(net).Add(restarted), codeRefused,
+			"failed to allocate for range 0: 10.0.0.2 has been allocated to "+old.ID+", duplicate allocation is not allowed")
+		wantHolders(t, n, net, old, other)
+		wantState(t, n, "alive", old)
+
+		old.Destroy()
+		wantAddrs(t, net.MustAdd(restarted), "10.0.0.2 fd00::2")
+		wantQuietPass(t, n)
+		wantHolders(t, n, net, restarted, other)
+	})
+}
+
+func TestARequestedAddressIsTakenOnlyFromTheDead(t *testing.T) {
+	throughEachMain(t, []string{small4}, func(t *testing.T, n *Node, net Network) {
+		net = requesting(net, "10.0.0.4")
+		holder, rival := started(n, net, 1)[0], n.Pod("rival")
+		wantError(t, direct(net).Add(rival), codeRefused,
+			"failed to allocate for range 0: requested IP address 10.0.0.4 is not available in range set 10.0.0.1-10.0.0.6", holder.ID[:12])
+
+		holder.Destroy()
+		wantAddrs(t, net.MustAdd(rival), "10.0.0.4")
+		wantHolders(t, n, net, rival)
+	})
+}
+
+// Callers take the first address as the primary one.
+func TestAddressesComeInTheOrderOfTheRangeSets(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", small6, small4)
+		pod := n.Pod("web")
+		wantAddrs(t, net.MustAdd(pod), "fd00::2 10.0.0.2")
+		wantAddrs(t, net.MustAdd(pod), "fd00::2 10.0.0.2")
+		n.Wipe()
+		wantAddrs(t, net.MustAdd(pod), "fd00::2 10.0.0.2")
+
+		net = net.WithSubnets(small6, small4, "10.0.1.0/29")
+		wantAddrs(t, net.MustAdd(pod), "fd00::2 10.0.0.2 10.0.1.2")
+		wantAddrs(t, net.MustAdd(n.Pod("next")), "fd00::3 10.0.0.3 10.0.1.3")
+	})
+}
+
+func TestANewRangeLeavesOldLeasesUntilDelOrDeath(t *testing.T) {
+	throughEachMain(t, []string{small4}, func(t *testing.T, n *Node, net Network) {
+		net.IsGateway = false // bridge refuses a second gateway address
+		old := started(n, net, 3)
+		net = net.WithSubnets("10.0.1.0/29")
+		young := started(n, net, 1)[0]
+		wantAddrs(t, young.Addrs(), "10.0.1.2")
+		wantQuietPass(t, n)
+		net.MustCheck(old...)
+
+		net.MustDel(old[0])
+		old[1].Destroy()
+		n.MustCLI("gc")
+		wantHolders(t, n, net, old[2], young)
+	})
+}
+
+func TestTheNodesOwnNamespaceIsNoSandbox(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", small4)
+		host := &Pod{Name: "host", ID: "host", IfName: "eth0", NetNS: "/proc/1/ns/net"}
+		wantUnchanged(t, n, func() {
+			wantError(t, net.Add(host), codeOwnNetns, "plugin's netns and netns from CNI_NETNS should not be the same")
+		})
+
+		call := net.Call(testnode.Add, host)
+		call.Env = append(call.Env, "CNI_NETNS_OVERRIDE=1")
+		wantAddrs(t, granted(t, call.Run()), "10.0.0.2")
+		wantState(t, n, "unknown", host)
+		if lo, err := netlink.LinkByName("lo"); err != nil || lo.Attrs().Alias != "" {
+			t.Errorf("the node's lo is %+v, %v; want it unstamped", lo, err)
+		}
+	})
+}
+
+func TestCallsGiveUpOnAHeldLock(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", large4)
+		first := started(n, net, 1)[0]
+		lock, err := os.Open(net.Dir() + "/lock")
+		n.Must(err)
+		n.Must(unix.Flock(int(lock.Fd()), unix.LOCK_EX))
+
+		hasty := net
+		hasty.IPAM.LockTimeout = "200ms"
+		pods := n.Pods(10)
+		// timeout ends a call that waits for the default of 30 s.
+		for _, reply := range inParallel(pods, func(_ int, pod *Pod) Reply {
+			return hasty.Call(testnode.Add, pod).Under("timeout", "20").Run()
+		}) {
+			wantError(t, reply, codeTryLater, "", "lock", "200ms", fmt.Sprint("PID ", os.Getpid()))
+		}
+
+		n.Must(lock.Close())
+		wantQuietPass(t, n)
+		wantHolders(t, n, net, first)
+		wantAddrs(t, net.MustAdd(pods[0]), "10.0.0.3")
+	})
+}
