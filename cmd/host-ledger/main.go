@@ -4,10 +4,29 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 
+	"github.com/host-ledger/host-ledger/internal/cli"
 	"github.com/host-ledger/host-ledger/plugins/hostledger"
 )
 
+// version is set by the linker in release builds.
+var version string
+
 func main() {
-	os.Exit(hostledger.Main())
+	if len(os.Args) == 1 && os.Getenv("CNI_COMMAND") != "" {
+		os.Exit(hostledger.Main())
+	}
+	os.Exit(cli.Main(release(), os.Args[1:]))
+}
+
+// release falls back to the module's version, which is what go install records.
+func release() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
 }

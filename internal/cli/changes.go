@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"net/netip"
+
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// A change is what happened, or would happen, to one address.
+type change struct {
+	Network string      `json:"network"`
+	Action  ipam.Action `json:"action"`
+	Address netip.Addr  `json:"address,omitzero"` // a rebuild has none
+	owner
+	Cause  ipam.Cause `json:"cause,omitempty"`
+	Reason string     `json:"reason"`
+}
+
+// changesOf leaves out the ledger's bookkeeping, and the removal of a record,
+// which goes with every release.
+func changesOf(name string, steps ...ipam.Change) (changes []change) {
+	for _, c := range steps {
+		addrs := c.Lease.Addrs
+		switch c.Action {
+		case ipam.Observe, ipam.RemoveRecord:
+			continue
+		case ipam.Rebuild:
+			addrs = []netip.Addr{{}}
+		}
+		for _, addr := range addrs {
+			changes = append(changes, change{name, c.Action, addr, ownerOf(c.Lease), c.Cause, c.Reason})
+		}
+	}
+	return changes
+}
+
+func (t *tool) printChanges(changes []change, dryRun bool) error {
+	if t.json {
+		return printArray(t, changes)
+	}
+	for _, c := range changes {
+		t.say("%s: %s %s of %s: %s", c.Network, verbFor(c.Action, dryRun), c.Address, c.owner, c.Reason)
+	}
+	return nil
+}
+
+func verbFor(action ipam.Action, dryRun bool) string {
+	would, did := "would "+string(action), string(action)+"ed"
+	switch action {
+	case ipam.Allocate, ipam.Release:
+		did = string(action) + "d"
+	case ipam.Rebuild:
+		did = "rebuilt"
+	case ipam.WriteRecord:
+		would, did = "would write the record", "wrote the record"
+	}
+	if dryRun {
+		return would
+	}
+	return did
+}

@@ -1,0 +1,110 @@
+// Package cli is the operator's edge: flags and printing, a file per command.
+// It builds nothing at package initialisation, which every plugin call pays for.
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit codes of every command.
+const (
+	exitOK      = 0
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// A tool is one run of the operator's tool.
+type tool struct {
+	version string
+	out     *bufio.Writer // stdout; a failure to write shows when it is flushed
+	colour  bool
+	json    bool
+	scope   scope
+	failed  bool
+}
+
+// Main runs the command that args name, and returns its exit code.
+func Main(version string, args []string) int {
+	t := &tool{version: version, out: bufio.NewWriter(os.Stdout), colour: wantsColour(os.Stdout)}
+	root := t.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(t.out)
+	cmd, usageErr := root.ExecuteC()
+	t.flush()
+	switch {
+	case usageErr != nil:
+		fmt.Fprintf(os.Stderr, "host-ledger: %s\nRun '%s --help' for usage.\n", escapeLines(usageErr.Error()), cmd.CommandPath())
+		return exitUsage
+	case t.failed:
+		return exitFailure
+	}
+	return exitOK
+}
+
+func (t *tool) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "host-ledger",
+		Short: "See, explain and mend a node's pod addresses",
+		Long: `host-ledger is a CNI IPAM plugin that replaces host-local. A runtime calls it with
+CNI_COMMAND set; these commands are for the node's operator. Run them as root, in
+the node's network namespace.
+
+Each lease is alive (a sandbox holds it), dead (its sandbox is provably gone, and
+gc releases it) or unknown (there is no proof either way, so it is kept).
+
+Exit codes: 0 success, 1 failure or findings, 2 wrong usage.`,
+		Example: `  host-ledger status                         how full is each pool?
+  host-ledger list                           who holds the addresses, and why?
+  host-ledger history 10.22.0.7 --at 03:12   who had this address then?
+  host-ledger doctor                         any duplicates, leaks or bad configs?
+  host-ledger gc                             reclaim leaked addresses`,
+		Version:       t.version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(
+		t.gcCommand(),
+		t.listCommand(),
+		t.recoverCommand(),
+		t.versionCommand(),
+	)
+	return root
+}
+
+// run makes a command's body. Its error is a failure, exit 1; whatever cobra
+// itself returns, from flags, Args or PreRunE, is wrong usage, exit 2.
+func (t *tool) run(body func(args []string) error) func(*cobra.Command, []string) {
+	return func(_ *cobra.Command, args []string) { t.fail(body(args)) }
+}
+
+// fail reports an error, if there is one, and lets the command go on.
+func (t *tool) fail(err error) {
+	if err != nil {
+		t.failed = true
+		t.warn("%s", explain(err))
+	}
+}
+
+func explain(err error) string {
+	if errors.Is(err, fs.ErrPermission) {
+		return err.Error() + "; this needs root, or CAP_DAC_OVERRIDE"
+	}
+	return err.Error()
+}
+
+// warn writes a line to stderr, after whatever has been printed so far.
+func (t *tool) warn(format string, args ...any) {
+	_ = t.out.Flush() // the error stays, for flush to report
+	fmt.Fprintln(os.Stderr, "host-ledger: "+escape(fmt.Sprintf(format, args...)))
+}
+
+func (t *tool) flush() {
+	t.fail(t.out.Flush())
+	t.out.Reset(os.Stdout)
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/host-ledger/host-ledger/internal/confdir"
+	"github.com/host-ledger/host-ledger/internal/inventory"
+	"github.com/host-ledger/host-ledger/internal/netconf"
+	"github.com/host-ledger/host-ledger/internal/network"
+)
+
+// scope holds the flags that say which networks a command is about.
+type scope struct {
+	inventory.Scope
+	lockTimeout time.Duration // zero leaves it to each network's config
+}
+
+// reach says which networks a command takes when it is given no names.
+type reach bool
+
+const (
+	managedOnly  reach = false
+	hostLocalToo reach = true
+)
+
+// withScope adds the flags that every command on networks has.
+func (t *tool) withScope(cmd *cobra.Command) *cobra.Command {
+	flags := cmd.Flags()
+	flags.Var((*pathFlag)(&t.scope.DataDir), "data-dir", "only the networks kept in this `folder` (default "+netconf.DefaultDataDir+"\nand every dataDir that the configs name)")
+	flags.Var((*pathFlag)(&t.scope.ConfDir), "conf-dir", "the `folder` of network configs (default "+confdir.Default+")")
+	flags.Var((*durationFlag)(&t.scope.lockTimeout), "lock-timeout", "how long to wait for a network's lock (default: its\nconfig's lockTimeout, or 30s)")
+	_ = cmd.MarkFlagDirname("data-dir") // fails only for a flag that does not exist
+	_ = cmd.MarkFlagDirname("conf-dir")
+	return t.withJSON(cmd)
+}
+
+func (t *tool) withJSON(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&t.json, "json", false, "print JSON")
+	return cmd
+}
+
+// networks returns the named networks, or all within reach. What is wrong with
+// one name or one config is reported, and the rest go on.
+func (t *tool) networks(names []string, within reach) ([]network.Network, error) {
+	inv, err := t.scope.Take()
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range inv.Files {
+		if f.Err != nil && (len(names) == 0 || slices.Contains(names, f.Name)) {
+			t.fail(f.Err)
+		} else if f.Err != nil {
+			t.warn("%s", explain(f.Err))
+		}
+	}
+	var networks []network.Network
+	for _, n := range t.choose(inv, names, within) {
+		t.fail(n.ConfigErr)
+		networks = append(networks, t.open(n.Config))
+	}
+	return networks, nil
+}
+
+func (t *tool) choose(inv *inventory.Inventory, names []string, within reach) (chosen []inventory.Network) {
+	if len(names) == 0 {
+		return slices.DeleteFunc(inv.Networks, func(n inventory.Network) bool { return !n.Managed && within == managedOnly })
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		named, err := inv.Named(name)
+		t.fail(err)
+		chosen = append(chosen, named...)
+	}
+	return chosen
+}
+
+func (t *tool) open(conf netconf.Config) network.Network {
+	if t.scope.lockTimeout > 0 {
+		conf.LockTimeout = t.scope.lockTimeout
+	}
+	return network.Network{Config: conf, Warn: func(message string) { t.warn("%s: %s", conf.Name, message) }}
+}
+
+// each runs do on every network. One that fails does not stop the others.
+func (t *tool) each(networks []network.Network, do func(network.Network) error) {
+	for _, n := range networks {
+		if err := do(n); err != nil {
+			t.fail(fmt.Errorf("%s: %w", n.Name, err))
+		}
+	}
+}
+
+func (t *tool) completeNetworks(_ *cobra.Command, given []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if inv, err := t.scope.Take(); err == nil {
+		for _, n := range inv.Networks {
+			if !slices.Contains(given, n.Name) {
+				names = append(names, n.Name)
+			}
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

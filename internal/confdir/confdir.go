@@ -1,0 +1,183 @@
+// Package confdir reads a folder of network configs by libcni's rules, without
+// libcni, whose imports every plugin call would pay for.
+package confdir
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/host-ledger/host-ledger/internal/netconf"
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// Default is where runtimes look for network configs unless told otherwise.
+const Default = "/etc/cni/net.d"
+
+// A File is one network's config.
+type File struct {
+	Path string
+	Name string // of the network
+	// Plugins holds the plugins whose IPAM is host-ledger or host-local.
+	Plugins []Plugin
+	// Err says why a runtime could not load the file, and names it.
+	Err error
+}
+
+// Read returns the configs in dir, in the order in which runtimes try them.
+// Only a folder that cannot be listed is an error; a bad file carries its own.
+func Read(dir string) ([]File, error) {
+	paths, err := filesIn(dir, ".conf", ".conflist", ".json")
+	files := make([]File, len(paths))
+	for i, path := range paths {
+		f := &files[i]
+		if f.Path = path; filepath.Ext(path) == ".conflist" {
+			f.Err = f.readList()
+		} else {
+			f.Err = f.readPlugin(path)
+		}
+		if f.Err != nil {
+			f.Plugins = nil
+		}
+	}
+	return files, err
+}
+
+func filesIn(dir string, extensions ...string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	var paths []string
+	for _, e := range entries {
+		if !e.IsDir() && slices.Contains(extensions, filepath.Ext(e.Name())) {
+			paths = append(paths, filepath.Join(dir, e.Name()))
+		}
+	}
+	return paths, err
+}
+
+func (f *File) readList() error {
+	var list struct {
+		Name        string          `json:"name"`
+		Plugins     []plugin        `json:"plugins"`
+		OnlyInlined json.RawMessage `json:"loadOnlyInlinedPlugins"` // true or "true"
+	}
+	if err := decodeFile(f.Path, &list); err != nil {
+		return err
+	}
+	if err := f.setName(list.Name); err != nil {
+		return err
+	}
+	for _, p := range list.Plugins {
+		if err := f.add(f.Path, p); err != nil {
+			return err
+		}
+	}
+	more, err := 0, error(nil)
+	if !strings.EqualFold(strings.Trim(string(list.OnlyInlined), `"`), "true") {
+		more, err = f.readSubfolder()
+	}
+	if err == nil && len(list.Plugins)+more == 0 {
+		return fmt.Errorf("%s: it has no plugins", f.Path)
+	}
+	return err
+}
+
+// readSubfolder adds the plugins from the folder named after the network, and counts them.
+func (f *File) readSubfolder() (int, error) {
+	paths, err := filesIn(filepath.Join(filepath.Dir(f.Path), f.Name), ".conf")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, err
+	}
+	for _, path := range paths {
+		if err := f.readPlugin(path); err != nil {
+			return 0, err
+		}
+	}
+	return len(paths), nil
+}
+
+func (f *File) readPlugin(path string) error {
+	var p plugin
+	if err := decodeFile(path, &p); err != nil {
+		return err
+	}
+	if path == f.Path {
+		if err := f.setName(p.Name); err != nil {
+			return err
+		}
+	}
+	return f.add(path, p)
+}
+
+func (f *File) setName(name string) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("%s: missing network name", f.Path)
+	case !ipam.ValidName(name):
+		return fmt.Errorf("%s: invalid characters found in network name %s", f.Path, netconf.Quote(name))
+	}
+	f.Name = name
+	return nil
+}
+
+func (f *File) add(path string, p plugin) error {
+	if p.Type == "" {
+		return fmt.Errorf("%s: a plugin has no type", path)
+	}
+	if parsed, ok := p.parse(f.Name); ok {
+		parsed.Path = path
+		f.Plugins = append(f.Plugins, parsed)
+	}
+	return nil
+}
+
+func decodeFile[T any](path string, into *T) error {
+	data, err := readFile(path)
+	if err != nil {
+		return err
+	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
+		return fmt.Errorf("%s: it is UTF-16, and must be UTF-8", path)
+	}
+	var (
+		syntax *json.SyntaxError
+		wrong  *json.UnmarshalTypeError
+	)
+	switch err := json.Unmarshal(data, into); {
+	case errors.As(err, &syntax):
+		return fmt.Errorf("%s: line %d: %w", path, 1+bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n")), err)
+	case errors.As(err, &wrong) && wrong.Field == "":
+		return fmt.Errorf("%s: it holds a JSON %s, not an object", path, wrong.Value)
+	case errors.As(err, &wrong):
+		return fmt.Errorf("%s: %s cannot be a JSON %s", path, wrong.Field, wrong.Value)
+	default:
+		return err
+	}
+}
+
+// readFile neither blocks on a pipe nor reads without end.
+func readFile(path string) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s: it is not a regular file", path)
+	}
+	data, err := io.ReadAll(io.LimitReader(file, netconf.MaxConfig+1))
+	if len(data) > netconf.MaxConfig {
+		return nil, fmt.Errorf("%s: it is over the limit of 16 MiB", path)
+	}
+	return data, err
+}

@@ -1,0 +1,160 @@
+// Package inventory finds a node's networks, from its data directory and its configs.
+package inventory
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/host-ledger/host-ledger/internal/confdir"
+	"github.com/host-ledger/host-ledger/internal/netconf"
+	"github.com/host-ledger/host-ledger/ipam"
+	"github.com/host-ledger/host-ledger/store"
+)
+
+// A Scope says where to look. A folder that is left empty is the default one,
+// which may be missing. One that is given must exist.
+type Scope struct {
+	DataDir string // if given, networks that are kept elsewhere are left out
+	ConfDir string
+}
+
+// A Network is one that has a folder, a config or both.
+type Network struct {
+	netconf.Config
+	// Managed is set if it has a ledger or is configured for host-ledger.
+	// Otherwise it is still host-local's.
+	Managed bool
+	// ConfigErr says what is wrong with its config, which then gives no ranges.
+	ConfigErr error
+}
+
+// An Inventory is what was found in a scope.
+type Inventory struct {
+	Scope              // with the defaults filled in
+	Networks []Network // by name
+	Files    []confdir.File
+}
+
+// Take looks at the folders. It changes nothing.
+func (s Scope) Take() (*Inventory, error) {
+	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, confdir.Default)}}
+	folders, err := networkFolders(inv.DataDir, s.DataDir != "")
+	if err != nil {
+		return nil, fmt.Errorf("--data-dir: %w", err)
+	}
+	if inv.Files, err = confdir.Read(inv.ConfDir); err != nil && s.ConfDir != "" {
+		return nil, fmt.Errorf("--conf-dir: %w", err)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		inv.Files = append(inv.Files, confdir.File{Path: inv.ConfDir, Err: err})
+	}
+	for _, f := range inv.Files {
+		for _, p := range f.Plugins {
+			if p.Config.Name != "" && (s.DataDir == "" || sameFolder(p.Config.DataDir, s.DataDir)) {
+				inv.add(configured(p))
+			}
+		}
+	}
+	for _, name := range folders {
+		conf := netconf.Config{Name: name, DataDir: inv.DataDir, LockTimeout: netconf.DefaultLockTimeout}
+		inv.add(Network{Config: conf, Managed: hasLedger(conf)})
+	}
+	slices.SortStableFunc(inv.Networks, func(a, b Network) int { return strings.Compare(a.Name, b.Name) })
+	return inv, nil
+}
+
+func configured(p confdir.Plugin) Network {
+	n := Network{Config: p.Config, Managed: !p.HostLocal}
+	if p.Err != nil {
+		n.ConfigErr = fmt.Errorf("%s: %w", p.Path, p.Err)
+	}
+	if hasLedger(n.Config) {
+		if n.Managed = true; p.MoreRanges {
+			n.Pool.Sets = nil // the ledger knows them all, from the last ADD
+		}
+	}
+	return n
+}
+
+// add keeps the first description of each folder, as a runtime uses the first config.
+func (inv *Inventory) add(n Network) {
+	if !slices.ContainsFunc(inv.Networks, func(o Network) bool { return o.Name == n.Name && sameFolder(o.DataDir, n.DataDir) }) {
+		inv.Networks = append(inv.Networks, n)
+	}
+}
+
+// Named returns the networks that have a name. There are several only if
+// their data directories differ.
+func (inv *Inventory) Named(name string) ([]Network, error) {
+	var (
+		found []Network
+		known []string
+	)
+	for _, n := range inv.Networks {
+		if known = append(known, n.Name); n.Name == name {
+			found = append(found, n)
+		}
+	}
+	if len(found) > 0 {
+		return found, nil
+	}
+	return nil, fmt.Errorf("no network %s in %s or %s (found: %s)", netconf.Quote(name), inv.DataDir, inv.ConfDir,
+		cmp.Or(strings.Join(slices.Compact(known), ", "), "none"))
+}
+
+// networkFolders lists the networks in a data directory. One that was given
+// and holds other things alone is taken for a slip.
+func networkFolders(dataDir string, given bool) (names []string, err error) {
+	entries, err := os.ReadDir(dataDir)
+	if err != nil && (given || !errors.Is(err, fs.ErrNotExist)) {
+		return nil, err
+	}
+	foreign := false
+	for _, e := range entries {
+		if dir := filepath.Join(dataDir, e.Name()); ipam.ValidName(e.Name()) && isNetworkFolder(dir) {
+			names = append(names, e.Name())
+		} else if inside, err := os.ReadDir(dir); e.Name() != "lost+found" && (err != nil || len(inside) > 0) {
+			foreign = true
+		}
+	}
+	switch {
+	case !given || len(names) > 0 || !foreign:
+		return names, nil
+	case isNetworkFolder(dataDir):
+		return nil, fmt.Errorf("%s is one network's folder; give the folder above it", dataDir)
+	}
+	return nil, fmt.Errorf("%s holds no network's folder; it should be the config's ipam.dataDir, by default %s", dataDir, netconf.DefaultDataDir)
+}
+
+// isNetworkFolder says yes where it may not look, so that the cause is reported.
+func isNetworkFolder(dir string) bool {
+	if mayExist(filepath.Join(dir, "lock")) || mayExist(ledgerFolder(dir)) {
+		return true
+	}
+	entries, _ := os.ReadDir(dir)
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
+		_, err := netip.ParseAddr(e.Name())
+		return err == nil
+	})
+}
+
+func hasLedger(c netconf.Config) bool { return mayExist(ledgerFolder(c.Dir())) }
+
+func ledgerFolder(dir string) string { return filepath.Dir(store.LedgerPath(dir)) }
+
+func mayExist(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil || errors.Is(err, fs.ErrPermission)
+}
+
+func sameFolder(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return filepath.Clean(a) == filepath.Clean(b) || errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
