@@ -70,8 +70,10 @@ Exit codes: 0 success, 1 failure or findings, 2 wrong usage.`,
 	}
 	root.AddCommand(
 		t.gcCommand(),
+		t.installCommand(),
 		t.listCommand(),
 		t.recoverCommand(),
+		t.uninstallCommand(),
 		t.versionCommand(),
 	)
 	return root
