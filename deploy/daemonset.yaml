@@ -40,6 +40,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              # Some installers leave the directory owned by another user.
+              add: [DAC_OVERRIDE]
           volumeMounts:
             - name: plugins
               mountPath: /opt/cni/bin

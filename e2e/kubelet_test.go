@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -98,20 +99,28 @@ func (n node) daemonSetPod() []byte {
 
 func TestDaemonSetInstallsThePluginAndReclaimsLeaks(t *testing.T) {
 	onNode(t, func(n node) {
+		n.run("chown", "-R", "1001", binDir)
 		n.configure(hostLedger, containerdSpec)
 		c := n.containerd()
 		c.load(n.podman().pluginImage())
 		k := c.kubelet()
 		k.create(hostLedger, "kube-system", n.daemonSetPod())
 		n.eventually(func() error { _, err := n.try("cmp", "../bin/host-ledger", binDir+"/host-ledger"); return err })
-
 		k.createPaused("a")
 		k.await(2)
-		living := n.leases()
-		leaked := n.addressesIn(n.addPod(network, "leaked"))
+
+		// Only its stamp shows that this pod lives, as if its addresses had moved into a VM.
+		n.run("nsenter", "--net="+n.addPod(network, "vm"), "ip", "address", "flush", "eth0")
+		living := n.records()
+		n.addPod(network, "leaked")
+		n.must(same("records", []int{len(living), len(n.records())}, []int{2 * addrsPerPod, 3 * addrsPerPod}))
 		n.run("ip", "netns", "delete", "leaked")
-		n.eventually(func() error { return n.reclaimed(leaked) })
-		n.wantPods(1, hostLedger)
-		n.wantLeasesOf(living[0].ContainerID)
+		n.eventually(func() error {
+			if left := n.records(); !maps.Equal(left, living) {
+				return fmt.Errorf("the records are %v, want %v", left, living)
+			}
+			return nil
+		})
+		n.Logf("gc said: %s", n.sh(`cat /var/log/pods/*/gc/0.log`))
 	})
 }

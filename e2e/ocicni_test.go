@@ -140,3 +140,15 @@ func TestOCICNISwitchesThereAndBack(t *testing.T) {
 		c.wantLeases()
 	})
 }
+
+func TestOCICNICollectsAPodThatEndedWhileItWasDown(t *testing.T) {
+	onNode(t, func(n node) {
+		n.install()
+		n.configure(hostLedger, "1.1.0")
+		c := n.crio("a", "b")
+		n.run("ip", "netns", "delete", "a")
+		c.pods = c.pods[1:]
+		n.must(c.start())
+		c.wantLeases()
+	})
+}

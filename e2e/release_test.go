@@ -75,12 +75,13 @@ func TestGoInstall(t *testing.T) {
 	onNode(t, func(n node) {
 		n.must(os.Mkdir("/run/go", 0o755))
 		commit := n.run("git", "rev-parse", "--short=12", "HEAD")
-		n.sh(`export GIT_CONFIG_COUNT=1 GIT_CONFIG_VALUE_0=https://github.com/host-ledger/host-ledger
-			export GIT_CONFIG_KEY_0="url.file://$(git rev-parse --show-toplevel).insteadOf"
+		n.sh(`export GIT_CONFIG_KEY_0="url.file://$(git rev-parse --show-toplevel).insteadOf"
+			export GIT_CONFIG_COUNT=1 GIT_CONFIG_VALUE_0=https://github.com/host-ledger/host-ledger
 			export GOPROXY="file://$(go env GOMODCACHE)/cache/download" GONOPROXY=github.com/host-ledger GOSUMDB=off
 			cd /run/go
 			GOMODCACHE=/run/go/mod GOBIN=/run/go CGO_ENABLED=0 go install -trimpath "github.com/host-ledger/host-ledger/cmd/host-ledger@$1"
 			./host-ledger install`, commit)
+		n.wantVersion("host-ledger v")
 		n.wantServes()
 	})
 }
