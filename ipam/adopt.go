@@ -42,21 +42,19 @@ func (p *planner) weigh(st Stamp, s Sandbox) int {
 }
 
 func (p *planner) adoptStamp(st Stamp, id NSID) {
-	if p.byOwner[st.Owner] != nil || !p.concerns(st) {
+	// A stamp adds to its owner's lease only from that lease's own sandbox.
+	if held := p.byOwner[st.Owner]; held != nil && (!p.located(*held) || held.Evidence.NSID != id) || !p.concerns(st) {
 		return
 	}
-	l := Lease{Owner: st.Owner, Addrs: st.Addrs, Origin: Adopted, Since: p.view.Now}.Only(func(addr netip.Addr) bool {
-		if p.byAddr[addr] != nil {
-			return false
+	free := slices.DeleteFunc(slices.Clone(st.Addrs), func(addr netip.Addr) bool {
+		if r := p.records[addr]; p.byAddr[addr] == nil && r.Owner.Known() {
+			return r.Reserved || !r.Owner.Covers(st.Owner)
 		}
-		if r, ok := p.records[addr]; ok {
-			return r.Owner.Covers(st.Owner) && !r.Reserved || !r.Owner.Known() && !p.usedOutside(addr, id)
-		}
-		return !p.usedOutside(addr, id)
+		return p.byAddr[addr] != nil || p.usedOutside(addr, id)
 	})
-	if len(l.Addrs) > 0 {
-		l.Evidence = Evidence{Node: p.view.Node, NSID: id, Stamped: true}
-		p.put(Adopt, l, fmt.Sprintf("namespace %d bears its stamp", id))
+	if len(free) > 0 {
+		l := Lease{Owner: st.Owner, Origin: Adopted, Since: p.view.Now, Evidence: Evidence{Node: p.view.Node, NSID: id, Stamped: true}}
+		p.put(Adopt, p.joined(l, free...), fmt.Sprintf("namespace %d bears its stamp", id))
 	}
 }
 
@@ -82,27 +80,39 @@ func (p *planner) usedOutside(addr netip.Addr, id NSID) bool {
 }
 
 func (p *planner) importRecords() {
+	var unleased []Record
+	byOwner := map[Owner][]netip.Addr{}
 	for _, addr := range sortedAddrs(p.records) {
-		r := p.records[addr]
-		if p.byAddr[addr] != nil {
-			continue
+		if r := p.records[addr]; p.byAddr[addr] == nil {
+			unleased, byOwner[r.Owner] = append(unleased, r), append(byOwner[r.Owner], addr)
 		}
-		l := Lease{Owner: r.Owner, Origin: Imported, Since: r.Written, Reserved: r.Reserved}
-		l.Evidence = Evidence{Node: Node{Boot: p.view.Node.Boot}, NSID: NoNSID}
-		if _, live := p.anonymousHolder(addr); live && !r.Owner.Known() {
-			p.adoptAddress(addr)
-		} else {
-			p.put(Import, p.joined(l, addr), "a record names it and the ledger did not")
+	}
+	const reason = "it has a record but was not in the ledger"
+	for _, r := range unleased {
+		switch _, live := p.anonymousHolder(r.Addr); {
+		case p.byAddr[r.Addr] != nil:
+		case r.Owner.Known():
+			p.put(Import, p.joined(p.leaseFor(r), byOwner[r.Owner]...), reason)
+		case live:
+			p.adoptAddress(r.Addr)
+		default:
+			p.put(Import, p.joined(p.leaseFor(r), r.Addr), reason)
 		}
 	}
 }
 
-// joined adds addr to the lease that l's owner has, or to l if it has none.
-func (p *planner) joined(l Lease, addr netip.Addr) Lease {
+// leaseFor returns what a record says of its lease, but for the addresses.
+func (p *planner) leaseFor(r Record) Lease {
+	evidence := Evidence{Node: Node{Boot: p.view.Node.Boot}, NSID: NoNSID}
+	return Lease{Owner: r.Owner, Origin: Imported, Since: r.Written, Reserved: r.Reserved, Evidence: evidence}
+}
+
+// joined adds addrs to the lease that l's owner has, or to l if it has none.
+func (p *planner) joined(l Lease, addrs ...netip.Addr) Lease {
 	if held := p.byOwner[l.Owner]; held != nil {
 		l = *held
 	}
-	l.Addrs = p.pool.inOrder(append(slices.Clone(l.Addrs), addr))
+	l.Addrs = p.pool.inOrder(slices.Concat(l.Addrs, addrs))
 	return l
 }
 
@@ -140,9 +150,7 @@ func (p *planner) name(l Lease) {
 	addr := l.Addrs[0]
 	switch r, c := p.records[addr], p.view.Caller; {
 	case r.Owner.Known():
-		l.Owner, l.Addrs, l.Origin, l.Since, l.Reserved = r.Owner, nil, Imported, r.Written, r.Reserved
-		l.Evidence = Evidence{Node: Node{Boot: p.view.Node.Boot}, NSID: NoNSID}
-		p.put(Import, p.joined(l, addr), "a record names its owner")
+		p.put(Import, p.joined(p.leaseFor(r), addr), "a record names its owner")
 	case c != nil && p.located(l) && c.NSID == l.Evidence.NSID && slices.Contains(c.Addrs, addr):
 		if held := p.byOwner[c.Owner]; held == nil || p.located(*held) && held.Evidence.NSID == c.NSID {
 			l.Owner, l.Addrs = c.Owner, nil

@@ -64,7 +64,7 @@ func (j *Judge) Verdict(l Lease) Verdict {
 		return unknown("it is a plain reservation, with no sandbox")
 	case l.neverSeen():
 		return j.onRecordAlone(l)
-	case ev.Node.Boot != j.view.Node.Boot && ev.Node.Boot != "" && j.view.Node.Boot != "":
+	case j.ofAnotherBoot(l):
 		return dead("it was recorded before the last boot")
 	case j.pool.LiveCheck == CheckOff:
 		return unknown("liveCheck is off")
@@ -112,11 +112,17 @@ func (j *Judge) couldBeSandboxOf(l Lease, h Holder) bool {
 	switch {
 	case h.NSID == NoNSID || !h.Applied || h.Owner.Known():
 		return false
-	case j.located(l) && l.Origin != Imported:
+	case l.Origin == Imported:
+		return true // any sandbox on record was only guessed from the address
+	case j.located(l):
 		return h.NSID == l.Evidence.NSID
 	}
-	// No sandbox is recorded, or only one that was guessed from the address.
-	return true
+	return !j.ofAnotherBoot(l)
+}
+
+func (j *Judge) ofAnotherBoot(l Lease) bool {
+	then, now := l.Evidence.Node.Boot, j.view.Node.Boot
+	return then != now && then != "" && now != ""
 }
 
 // located reports whether the lease's nsid means anything in this view.
@@ -169,12 +175,10 @@ func (j *Judge) takenOver(s Sandbox, o Owner) bool {
 }
 
 func (j *Judge) onRecordAlone(l Lease) Verdict {
-	importedIn := l.Evidence.Node.Boot
-	old := l.Since.Before(j.view.BootTime) || importedIn != j.view.Node.Boot && importedIn != "" && j.view.Node.Boot != ""
 	switch {
 	case j.view.Blind != "":
 		return blind(j.view.Blind)
-	case !old:
+	case !l.Since.Before(j.view.BootTime) && !j.ofAnotherBoot(l):
 		return unknown("host-local leased it in this boot, and no sandbox shows it")
 	case !l.Owner.Known():
 		return dead("its record names nobody and is older than this boot")

@@ -113,8 +113,8 @@ func (s *Store) read(name string, use func(fd int, content []byte) error) error 
 // too, since people reserve addresses by writing such files. Only what a power
 // cut leaves, nothing or zeros, names nobody.
 func parseRecord(content []byte) ipam.Owner {
-	const blank = "\x00 \t\r\n"
-	text := strings.Trim(strings.TrimPrefix(string(content), "\ufeff"), blank)
+	const blank = "\x00 \t\r\n\ufeff"
+	text := strings.Trim(string(content), blank)
 	id, ifName := text, ""
 	if i := strings.IndexAny(text, "\r\n"); i >= 0 {
 		id, ifName = strings.Trim(text[:i], blank), strings.Trim(text[i:], blank)

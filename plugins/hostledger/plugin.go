@@ -87,12 +87,20 @@ func (c *call) readConfig() error {
 }
 
 func checkVersion(given, command, since string) error {
-	if allowed, err := version.GreaterThanOrEqualTo(given, since); since != "" && err != nil {
-		return types.NewError(types.ErrDecodingFailure, netconf.Clip(err.Error()), "")
-	} else if since != "" && !allowed {
-		return types.NewError(types.ErrIncompatibleCNIVersion, "config version does not allow "+command, "")
+	supported := version.All.SupportedVersions()
+	if since != "" {
+		allowed, err := version.GreaterThanOrEqualTo(given, since)
+		if err != nil {
+			return types.NewError(types.ErrDecodingFailure, netconf.Clip(err.Error()), "")
+		}
+		if !allowed {
+			return types.NewError(types.ErrIncompatibleCNIVersion, "config version does not allow "+command, "")
+		}
+		if known, _ := version.GreaterThanOrEqualTo(supported[len(supported)-1], given); !known {
+			return types.NewError(types.ErrIncompatibleCNIVersion, "plugin version does not allow "+command, "")
+		}
 	}
-	if supported := version.All.SupportedVersions(); !slices.Contains(supported, given) {
+	if !slices.Contains(supported, given) {
 		details := fmt.Sprintf("config is %s, plugin supports %q", netconf.Quote(given), supported)
 		return types.NewError(types.ErrIncompatibleCNIVersion, "incompatible CNI versions", details)
 	}
