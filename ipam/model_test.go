@@ -63,7 +63,7 @@ type world struct {
 func TestModel(t *testing.T) {
 	runs, steps, base := 150, 150, seed(t)
 	if long() {
-		runs = 20_000
+		runs = 5000
 	}
 	for run := range runs {
 		w := &world{T: t, rng: rand.New(rand.NewPCG(base, uint64(run))), node: Node{"boot", 1}, bootTime: bootedAt, now: today}

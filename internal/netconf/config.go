@@ -95,16 +95,22 @@ func Decode(data []byte) (*Document, error) {
 	if err == nil {
 		return &d, nil
 	}
-	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) && wrong.Field != "" {
-		d.typeErr = wrongType("", data, err)
-		if !strings.Contains(" name cniVersion ipam ipam.dataDir ", " "+wrong.Field+" ") {
-			return &d, nil
-		}
-		if strings.HasPrefix(wrong.Field, "ipam") {
-			return nil, d.typeErr
-		}
+	// Only the first wrong type is reported, so the keys that every verb needs are tried alone.
+	var needed struct {
+		Name       string `json:"name"`
+		CNIVersion string `json:"cniVersion"`
+		IPAM       struct {
+			DataDir string `json:"dataDir"`
+		} `json:"ipam"`
 	}
-	return nil, newError(types.ErrDecodingFailure, "error unmarshall network config: %v", err)
+	d.typeErr = wrongType("", data, err)
+	if err = json.Unmarshal(data, &needed); err == nil {
+		return &d, nil
+	}
+	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) && strings.HasPrefix(wrong.Field, "ipam") {
+		return nil, wrongType("", data, err)
+	}
+	return nil, newError(types.ErrDecodingFailure, "error unmarshall network config: %s", Clip(err.Error()))
 }
 
 // Version returns the config's cniVersion.

@@ -81,7 +81,7 @@ func wrongType(key string, data []byte, err error) error {
 	if kind, _, _ := strings.Cut(wrong.Value, " "); kind != "array" && kind != "object" {
 		value = Clip(scalarEndingAt(data[:min(int(wrong.Offset), len(data))], kind))
 	}
-	return newError(types.ErrDecodingFailure, "json: cannot unmarshal %s into %s, which is %s", wrong.Value, key, value)
+	return newError(types.ErrDecodingFailure, "json: cannot unmarshal %s into %s, which is %s", Clip(wrong.Value), key, value)
 }
 
 func scalarEndingAt(data []byte, kind string) string {
