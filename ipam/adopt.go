@@ -42,8 +42,7 @@ func (p *planner) weigh(st Stamp, s Sandbox) int {
 }
 
 func (p *planner) adoptStamp(st Stamp, id NSID) {
-	// A stamp adds to its owner's lease only from that lease's own sandbox.
-	if held := p.byOwner[st.Owner]; held != nil && (!p.located(*held) || held.Evidence.NSID != id) || !p.concerns(st) {
+	if held := p.byOwner[st.Owner]; held != nil && !p.mayExtend(*held, id) || !p.concerns(st) {
 		return
 	}
 	free := slices.DeleteFunc(slices.Clone(st.Addrs), func(addr netip.Addr) bool {
@@ -56,6 +55,13 @@ func (p *planner) adoptStamp(st Stamp, id NSID) {
 		l := Lease{Owner: st.Owner, Origin: Adopted, Since: p.view.Now, Evidence: Evidence{Node: p.view.Node, NSID: id, Stamped: true}}
 		p.put(Adopt, p.joined(l, free...), fmt.Sprintf("namespace %d bears its stamp", id))
 	}
+}
+
+// mayExtend reports whether a stamp in a sandbox may add to its owner's lease.
+// Where stamps are all that is known, two that name one owner both count,
+// since either could be the forged one.
+func (p *planner) mayExtend(held Lease, id NSID) bool {
+	return p.located(held) && (held.Evidence.NSID == id || held.Origin == Adopted && held.Evidence.Stamped)
 }
 
 // concerns reports whether a stamp with this network's name is about this

@@ -19,7 +19,9 @@ func cniError(err error) *types.Error {
 	}
 	code := types.ErrInternal
 	switch {
-	case errors.As(err, new(*store.LockError)), errors.Is(err, network.ErrContended), errors.Is(err, network.ErrAbandoned):
+	case errors.As(err, new(*store.LockError)):
+		return types.NewError(types.ErrTryAgainLater, err.Error(), "ipam.lockTimeout sets how long a call waits")
+	case errors.Is(err, network.ErrContended), errors.Is(err, network.ErrAbandoned):
 		code = types.ErrTryAgainLater
 	case errors.Is(err, network.ErrOwnNamespace):
 		code = types.ErrInvalidNetNS
