@@ -177,7 +177,7 @@ func (d draft) complete() (r ipam.Range, key string, err error) {
 	return r, "", nil
 }
 
-//nolint:revive,staticcheck // host-local's words, capitals and all
+//nolint:staticcheck // host-local's words, capitals and all
 func checkSubnet(subnet netip.Prefix) error {
 	switch {
 	case !subnet.IsValid():

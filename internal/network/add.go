@@ -216,7 +216,7 @@ func (a *adder) take(tx *store.Tx) {
 			a.fresh = append(a.fresh, g.Addr)
 		}
 	}
-	a.lease.Addrs = append(addrs, a.lease.Only(func(held netip.Addr) bool { return !slices.Contains(addrs, held) }).Addrs...)
+	a.lease.Addrs = slices.Concat(addrs, a.lease.Only(func(held netip.Addr) bool { return !slices.Contains(addrs, held) }).Addrs)
 	a.lease.Since = time.Now()
 	a.lease.Evidence.Stamped = a.watched() && a.stamp(a.lease.Addrs)
 	a.startScan()
