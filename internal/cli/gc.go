@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-ledger/host-ledger/internal/metrics"
 	"github.com/host-ledger/host-ledger/internal/network"
 	"github.com/host-ledger/host-ledger/ipam"
 )
@@ -16,9 +17,10 @@ import (
 // A pass is the recovery pass as gc and recover run it.
 type pass struct {
 	*tool
-	policy ipam.Policy
-	dryRun bool
-	every  time.Duration
+	policy      ipam.Policy
+	dryRun      bool
+	every       time.Duration
+	metricsFile string
 }
 
 func (t *tool) gcCommand() *cobra.Command {
@@ -42,6 +44,8 @@ each change with its reason, and nothing if there is none, so it suits cron.`,
 	flags := cmd.Flags()
 	flags.Var((*durationFlag)(&p.policy.UnknownOlderThan), "unknown-older-than", "also release unknown leases of this age, except plain\nreservations and those that this process cannot see")
 	flags.Var((*durationFlag)(&p.every), "every", "repeat at this interval until SIGTERM or SIGINT")
+	flags.Var((*pathFlag)(&p.metricsFile), "metrics-file", "after the pass, replace this `file` with the metrics")
+	cmd.MarkFlagsMutuallyExclusive("dry-run", "metrics-file")
 	return cmd
 }
 
@@ -77,7 +81,7 @@ func (p *pass) once(names []string) error {
 		return err
 	}
 	var changes []change
-	p.each(networks, func(n network.Network) error {
+	p.each(networks, func(n target) error {
 		report, err := p.reconcile(n)
 		if report != nil {
 			warnIfBlind(n, report)
@@ -85,13 +89,16 @@ func (p *pass) once(names []string) error {
 		}
 		return err
 	})
+	if p.metricsFile != "" {
+		p.fail(metrics.WriteFile(p.metricsFile, p.gather(muted(networks))))
+	}
 	if p.every > 0 && len(changes) == 0 {
 		return nil
 	}
 	return p.printChanges(changes, p.dryRun)
 }
 
-func (p *pass) reconcile(n network.Network) (*network.Report, error) {
+func (p *pass) reconcile(n target) (*network.Report, error) {
 	if !p.dryRun {
 		return n.Reconcile(p.policy)
 	}
@@ -100,4 +107,12 @@ func (p *pass) reconcile(n network.Network) (*network.Report, error) {
 		return nil, err
 	}
 	return s.Preview(p.policy), nil
+}
+
+// muted returns the networks without their warnings, which the pass has given already.
+func muted(networks []target) []target {
+	for i := range networks {
+		networks[i].Warn = func(string) {}
+	}
+	return networks
 }

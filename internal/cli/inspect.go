@@ -2,6 +2,8 @@ package cli
 
 import (
 	"errors"
+	"net/netip"
+	"slices"
 
 	"github.com/host-ledger/host-ledger/internal/network"
 	"github.com/host-ledger/host-ledger/ipam"
@@ -9,7 +11,7 @@ import (
 )
 
 // inspect takes a snapshot of a network, and says if its ledger is of no use.
-func inspect(n network.Network) (*network.Snapshot, error) {
+func inspect(n target) (*network.Snapshot, error) {
 	s, err := n.Inspect()
 	if err == nil && errors.Is(s.LedgerErr, store.ErrDamaged) {
 		n.Warn(s.LedgerErr.Error() + "; going by the records and the kernel, as gc will to rebuild it")
@@ -18,7 +20,7 @@ func inspect(n network.Network) (*network.Snapshot, error) {
 }
 
 // warnIfBlind says why the verdicts of a pass prove less than they could.
-func warnIfBlind(n network.Network, r *network.Report) {
+func warnIfBlind(n target, r *network.Report) {
 	if r.View.Blind != "" {
 		n.Warn("cannot tell which sandboxes are gone: " + r.View.Blind)
 		return
@@ -32,13 +34,45 @@ func warnIfBlind(n network.Network, r *network.Report) {
 	}
 }
 
-// survey returns a network's leases as a pass that releases nothing would leave them.
-func survey(n network.Network) (*network.Snapshot, *network.Report, error) {
-	s, err := inspect(n)
-	if err != nil {
-		return nil, nil, err
-	}
-	report := s.Preview(ipam.Policy{KeepAll: true})
-	warnIfBlind(n, report)
-	return s, report, nil
+// A surveyed network is one whose snapshot has been taken.
+type surveyed struct {
+	target
+	snapshot *network.Snapshot
+	report   *network.Report // of a pass that releases nothing
 }
+
+// A holding is one leased address, with all that is known around it.
+type holding struct {
+	*surveyed
+	lease *ipam.Lease
+	addr  netip.Addr
+}
+
+func (t *tool) surveyAll(networks []target) (all []*surveyed) {
+	t.each(networks, func(n target) error {
+		s, err := inspect(n)
+		if err == nil {
+			report := s.Preview(ipam.Policy{KeepAll: true})
+			warnIfBlind(n, report)
+			all = append(all, &surveyed{n, s, report})
+		}
+		return err
+	})
+	return all
+}
+
+// holdings returns every leased address, by network and then in numerical order.
+func holdings(networks []*surveyed) (all []holding) {
+	for _, s := range networks {
+		first := len(all)
+		for i, l := range s.report.Leases {
+			for _, addr := range l.Addrs {
+				all = append(all, holding{s, &s.report.Leases[i], addr})
+			}
+		}
+		slices.SortFunc(all[first:], func(a, b holding) int { return a.addr.Compare(b.addr) })
+	}
+	return all
+}
+
+func (h holding) verdict() ipam.Verdict { return h.report.Judge.Verdict(*h.lease) }

@@ -2,12 +2,10 @@ package cli
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/host-ledger/host-ledger/internal/network"
 	"github.com/host-ledger/host-ledger/ipam"
 )
 
@@ -44,13 +42,9 @@ func (t *tool) list(names []string) error {
 		return err
 	}
 	var all []listing
-	t.each(networks, func(n network.Network) error {
-		_, report, err := survey(n)
-		if err == nil {
-			all = append(all, listings(n.Name, report.Judge, report.Leases...)...)
-		}
-		return err
-	})
+	for _, h := range holdings(t.surveyAll(networks)) {
+		all = append(all, h.listing())
+	}
 	if t.json {
 		return printArray(t, all)
 	}
@@ -58,30 +52,17 @@ func (t *tool) list(names []string) error {
 	return nil
 }
 
-// listings returns the leases' addresses in numerical order.
-func listings(name string, judge *ipam.Judge, leases ...ipam.Lease) (all []listing) {
-	for _, l := range leases {
-		v := judge.Verdict(l)
-		for _, addr := range l.Addrs {
-			all = append(all, listing{name, addr, ownerOf(l), v.State, v.Reason, l.Origin, l.Since.UTC()})
-		}
-	}
-	slices.SortFunc(all, func(a, b listing) int { return a.Address.Compare(b.Address) })
-	return all
+func (h holding) listing() listing {
+	v := h.verdict()
+	return listing{h.Name, h.addr, ownerOf(*h.lease), v.State, v.Reason, h.lease.Origin, h.lease.Since.UTC()}
 }
 
 func (t *tool) printListings(all []listing) {
-	if len(all) == 0 {
-		if !t.failed {
-			t.say("No leases.")
-		}
-		return
-	}
-	tab := newTable(column{title: "NETWORK", min: 10}, column{title: "ADDRESS"}, column{title: "HOLDER", min: 16},
-		column{title: "STATE"}, column{title: "AGE", right: true}, column{title: "REASON", min: 12})
+	tab := newTable(networkColumn(), column{title: "ADDRESS"}, holderColumn(),
+		column{title: "STATE"}, column{title: "AGE", right: true}, column{title: "REASON"})
 	for _, l := range all {
 		tab.add(cell{text: l.Network}, cell{text: l.Address.String()}, cell{text: l.brief()},
 			cell{string(l.State), colourOf(l.State)}, cell{text: age(l.Since)}, cell{text: l.Reason})
 	}
-	t.printTable(tab)
+	t.printTableOr(tab, "No leases.")
 }

@@ -69,10 +69,16 @@ Exit codes: 0 success, 1 failure or findings, 2 wrong usage.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		t.doctorCommand(),
 		t.gcCommand(),
+		t.historyCommand(),
 		t.installCommand(),
 		t.listCommand(),
+		t.metricsCommand(),
 		t.recoverCommand(),
+		t.releaseCommand(),
+		t.showCommand(),
+		t.statusCommand(),
 		t.uninstallCommand(),
 		t.versionCommand(),
 	)

@@ -16,7 +16,14 @@ import (
 // scope holds the flags that say which networks a command is about.
 type scope struct {
 	inventory.Scope
+	names       []string      // by --network
 	lockTimeout time.Duration // zero leaves it to each network's config
+}
+
+// A target is a network that a command is about.
+type target struct {
+	network.Network
+	managed bool // else it is still host-local's
 }
 
 // reach says which networks a command takes when it is given no names.
@@ -38,6 +45,14 @@ func (t *tool) withScope(cmd *cobra.Command) *cobra.Command {
 	return t.withJSON(cmd)
 }
 
+// withNetworkFlag is for the commands whose argument is not a network.
+func (t *tool) withNetworkFlag(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringSliceVarP(&t.scope.names, "network", "n", nil, "only the network with this `name`")
+	_ = cmd.RegisterFlagCompletionFunc("network", t.completeNetworks) // fails only for a flag that does not exist
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	return t.withScope(cmd)
+}
+
 func (t *tool) withJSON(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolVar(&t.json, "json", false, "print JSON")
 	return cmd
@@ -45,7 +60,7 @@ func (t *tool) withJSON(cmd *cobra.Command) *cobra.Command {
 
 // networks returns the named networks, or all within reach. What is wrong with
 // one name or one config is reported, and the rest go on.
-func (t *tool) networks(names []string, within reach) ([]network.Network, error) {
+func (t *tool) networks(names []string, within reach) ([]target, error) {
 	inv, err := t.scope.Take()
 	if err != nil {
 		return nil, err
@@ -57,10 +72,10 @@ func (t *tool) networks(names []string, within reach) ([]network.Network, error)
 			t.warn("%s", explain(f.Err))
 		}
 	}
-	var networks []network.Network
+	var networks []target
 	for _, n := range t.choose(inv, names, within) {
 		t.fail(n.ConfigErr)
-		networks = append(networks, t.open(n.Config))
+		networks = append(networks, target{t.open(n.Config), n.Managed})
 	}
 	return networks, nil
 }
@@ -85,7 +100,7 @@ func (t *tool) open(conf netconf.Config) network.Network {
 }
 
 // each runs do on every network. One that fails does not stop the others.
-func (t *tool) each(networks []network.Network, do func(network.Network) error) {
+func (t *tool) each(networks []target, do func(target) error) {
 	for _, n := range networks {
 		if err := do(n); err != nil {
 			t.fail(fmt.Errorf("%s: %w", n.Name, err))

@@ -9,13 +9,14 @@ import (
 const (
 	screenWidth = 100
 	gap         = "  "
+	minWrap     = 24 // a last column narrower than this puts long cells on a line of their own
 )
 
-// A column that has a min gives up width, down to that, to make the table fit.
-// Its cells are then cut short in the middle, or wrapped if it is the last.
+// A column that has a max is never wider, and gives up more to make the table
+// fit. Its cells are then cut short in the middle. The last column's are wrapped.
 type column struct {
 	title string
-	min   int
+	max   int
 	right bool // aligned so, as numbers are
 }
 
@@ -23,6 +24,9 @@ type cell struct {
 	text   string
 	colour colour
 }
+
+func networkColumn() column { return column{title: "NETWORK", max: 16} }
+func holderColumn() column  { return column{title: "HOLDER", max: 44} }
 
 // A table prints its rows in columns that fit the screen.
 type table struct {
@@ -45,47 +49,67 @@ func (tab *table) add(cells ...cell) {
 	tab.rows = append(tab.rows, cells)
 }
 
-// widths takes from whichever column has the most to spare, until the table fits.
+// widths returns those of all columns but the last, which gets what is left.
 func (tab *table) widths() []int {
-	widths := make([]int, len(tab.columns))
-	total := len(gap) * (len(widths) - 1)
-	for i := range widths {
+	last := len(tab.columns) - 1
+	widths, spare := make([]int, last), make([]int, last)
+	excess := len(tab.columns[last].title) - screenWidth
+	for i, c := range tab.columns[:last] {
 		for _, row := range tab.rows {
-			widths[i] = max(widths[i], min(width(row[i].text), screenWidth))
+			widths[i] = max(widths[i], width(row[i].text))
 		}
-		total += widths[i]
+		if c.max > 0 {
+			widths[i] = min(widths[i], c.max)
+			spare[i] = widths[i] - len(c.title)
+		}
+		excess += widths[i] + len(gap)
 	}
-	for spare := make([]int, len(widths)); total > screenWidth; total-- {
-		for i, c := range tab.columns {
-			if c.min > 0 {
-				spare[i] = widths[i] - c.min
-			}
-		}
-		if slices.Max(spare) <= 0 {
-			break
-		}
-		widths[slices.Index(spare, slices.Max(spare))]--
+	for ; excess > 0 && slices.Max(spare) > 0; excess-- {
+		widest := slices.Index(spare, slices.Max(spare))
+		widths[widest]--
+		spare[widest]--
 	}
 	return widths
 }
 
+func (t *tool) printTableOr(tab *table, none string) {
+	if t.sayIfNone(len(tab.rows)-1, none); len(tab.rows) > 1 {
+		t.printTable(tab)
+	}
+}
+
 func (t *tool) printTable(tab *table) {
 	widths := tab.widths()
-	last := len(widths) - 1
 	for _, row := range tab.rows {
-		indent := 0
-		for i, c := range row[:last] {
-			text := shorten(c.text, widths[i])
-			before, after := "", strings.Repeat(" ", widths[i]-width(text))
+		line, used := "", 0
+		for i, w := range widths {
+			text := shorten(row[i].text, w)
+			before, after := "", strings.Repeat(" ", w-width(text))
 			if tab.columns[i].right {
 				before, after = after, before
 			}
-			fmt.Fprint(t.out, before, t.paint(c.colour, text), after, gap)
-			indent += widths[i] + len(gap)
+			line, used = line+before+t.paint(row[i].colour, text)+after+gap, used+w+len(gap)
 		}
-		lines := wrap(row[last].text, widths[last])
-		fmt.Fprintln(t.out, t.paint(row[last].colour, strings.Join(lines, "\n"+strings.Repeat(" ", indent))))
+		last := row[len(widths)]
+		if left := screenWidth - used; left < min(width(last.text), minWrap) {
+			fmt.Fprintln(t.out, strings.TrimRight(line, " "))
+			line, used = gap+gap, 2*len(gap)
+		}
+		t.printWrapped(line, used, last)
 	}
+}
+
+// printWrapped prints c behind a prefix that is indent columns wide, on as many lines as it needs.
+func (t *tool) printWrapped(prefix string, indent int, c cell) {
+	for _, line := range wrap(c.text, screenWidth-indent) {
+		fmt.Fprintln(t.out, strings.TrimRight(prefix+t.paint(c.colour, line), " "))
+		prefix = strings.Repeat(" ", indent)
+	}
+}
+
+// printField prints a labelled text, escaped.
+func (t *tool) printField(label, text string) {
+	t.printWrapped(label, len(label), cell{text: escape(text)})
 }
 
 // width counts two columns for each character from where the wide ones begin.

@@ -147,3 +147,15 @@ func age(then time.Time) string {
 		return fmt.Sprintf("%dd", d/day)
 	}
 }
+
+// clock spells a time in the local zone, as --at reads it.
+func clock(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+func when(t time.Time) string { return clock(t) + " (" + age(t) + " ago)" }
+
+// sayIfNone keeps quiet after a failure, when there may have been some.
+func (t *tool) sayIfNone(found int, message string) {
+	if found == 0 && !t.failed {
+		t.say("%s", message)
+	}
+}

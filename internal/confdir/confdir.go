@@ -28,6 +28,8 @@ type File struct {
 	Name string // of the network
 	// Plugins holds the plugins whose IPAM is host-ledger or host-local.
 	Plugins []Plugin
+	// Slips names the keys that look misspelt, and are ignored, with their files.
+	Slips []string
 	// Err says why a runtime could not load the file, and names it.
 	Err error
 }
@@ -130,6 +132,9 @@ func (f *File) setName(name string) error {
 func (f *File) add(path string, p plugin) error {
 	if p.Type == "" {
 		return fmt.Errorf("%s: a plugin has no type", path)
+	}
+	for _, slip := range p.slips() {
+		f.Slips = append(f.Slips, path+": "+slip)
 	}
 	if parsed, ok := p.parse(f.Name); ok {
 		parsed.Path = path

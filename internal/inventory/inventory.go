@@ -40,11 +40,13 @@ type Inventory struct {
 	Scope              // with the defaults filled in
 	Networks []Network // by name
 	Files    []confdir.File
+
+	given Scope
 }
 
 // Take looks at the folders. It changes nothing.
 func (s Scope) Take() (*Inventory, error) {
-	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, confdir.Default)}}
+	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, confdir.Default)}, given: s}
 	folders, err := networkFolders(inv.DataDir, s.DataDir != "")
 	if err != nil {
 		return nil, fmt.Errorf("--data-dir: %w", err)
@@ -87,6 +89,24 @@ func (inv *Inventory) add(n Network) {
 	if !slices.ContainsFunc(inv.Networks, func(o Network) bool { return o.Name == n.Name && sameFolder(o.DataDir, n.DataDir) }) {
 		inv.Networks = append(inv.Networks, n)
 	}
+}
+
+// Flags spells the scope for a command that an operator is to run next.
+func (inv *Inventory) Flags() (flags string) {
+	if inv.given.DataDir != "" {
+		flags += " --data-dir " + shellWord(inv.DataDir)
+	}
+	if inv.given.ConfDir != "" {
+		flags += " --conf-dir " + shellWord(inv.ConfDir)
+	}
+	return flags
+}
+
+func shellWord(path string) string {
+	if ipam.ValidName("x" + strings.ReplaceAll(path, "/", "")) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }
 
 // Named returns the networks that have a name. There are several only if

@@ -1,0 +1,184 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/host-ledger/host-ledger/internal/network"
+	"github.com/host-ledger/host-ledger/ipam"
+	"github.com/host-ledger/host-ledger/store"
+)
+
+type networkStatus struct {
+	Network       string      `json:"network"`
+	DataDir       string      `json:"dataDir"`
+	Ledger        string      `json:"ledger"` // "ok", "none" or "damaged"
+	LastPass      time.Time   `json:"lastPass,omitzero"`
+	Rebuilds      uint64      `json:"rebuilds"`
+	LastRebuild   time.Time   `json:"lastRebuild,omitzero"`
+	RebuildReason string      `json:"rebuildReason,omitempty"`
+	Duplicates    int         `json:"duplicates"`
+	RangeSets     []setStatus `json:"rangeSets"`
+}
+
+type setStatus struct {
+	Ranges   string   `json:"ranges"` // empty for the leases that lie in no range
+	Capacity *big.Int `json:"capacity"`
+	Alive    int      `json:"alive"`
+	Unknown  int      `json:"unknown"`
+	Dead     int      `json:"dead"`
+	Other    int      `json:"other"`
+	Free     *big.Int `json:"free"`
+
+	share float64
+}
+
+func (t *tool) statusCommand() *cobra.Command {
+	return t.withScope(&cobra.Command{
+		Use:   "status [NETWORK...]",
+		Short: "Show how full each pool is",
+		Long: `Show, for each range set of each network, its capacity and how many addresses are:
+
+  alive     held by a live sandbox
+  unknown   leased, with no proof either way; list says why, and release ends one
+  dead      leased to a sandbox that is gone; gc, or an ADD that needs room, frees them
+  other     not leased, but in use by the node or another network
+  free      left for new pods
+
+Networks that are still on host-local are shown too. It changes nothing.`,
+		Example: `  host-ledger status
+  host-ledger status pods --json | jq '.[].rangeSets[].free'`,
+		ValidArgsFunction: t.completeNetworks,
+		Run:               t.run(t.status),
+	})
+}
+
+func (t *tool) status(names []string) error {
+	networks, err := t.networks(names, hostLocalToo)
+	if err != nil {
+		return err
+	}
+	var all []networkStatus
+	for _, s := range t.surveyAll(networks) {
+		all = append(all, s.status())
+	}
+	if t.json {
+		return printArray(t, all)
+	}
+	for i, s := range all {
+		if i > 0 {
+			t.say("")
+		}
+		t.printStatus(s)
+	}
+	t.sayIfNone(len(all), "No networks.")
+	return nil
+}
+
+func (s *surveyed) status() networkStatus {
+	state := s.snapshot.State
+	status := networkStatus{
+		Network: s.Name, DataDir: s.DataDir, Ledger: "ok", LastPass: state.LastPass.UTC(),
+		Rebuilds: state.Counts.Rebuilds, LastRebuild: state.LastRebuild.UTC(), RebuildReason: state.RebuildReason,
+		Duplicates: len(s.report.Duplicates(s.Name)), RangeSets: []setStatus{},
+	}
+	if errors.Is(s.snapshot.LedgerErr, store.ErrDamaged) {
+		status.Ledger = "damaged"
+	} else if s.snapshot.LedgerErr != nil {
+		status.Ledger = "none"
+	}
+	for _, u := range s.report.Usage(s.Name) {
+		status.RangeSets = append(status.RangeSets, setStatusOf(u))
+	}
+	return status
+}
+
+func setStatusOf(u network.Usage) setStatus {
+	return setStatus{u.Ranges(), u.Capacity, u.Leased[ipam.Alive], u.Leased[ipam.Unknown], u.Leased[ipam.Dead], u.Other, u.Free, u.Share()}
+}
+
+func (t *tool) printStatus(s networkStatus) {
+	t.printField("", fmt.Sprintf("%s in %s: %s", s.Network, s.DataDir, s.lastPass()))
+	tab := newTable(column{title: "RANGES", max: 48}, number("CAPACITY"), number("ALIVE"), number("UNKNOWN"),
+		number("DEAD"), number("OTHER"), number("FREE"), column{title: fmt.Sprintf("%-*s", barWidth+7, "USAGE")})
+	for _, set := range s.RangeSets {
+		capacity, free, usage := cell{text: "-"}, cell{text: "-"}, cell{}
+		if set.Ranges != "" {
+			capacity.text, free.text, usage = approximately(set.Capacity), approximately(set.Free), bar(set.share)
+		}
+		tab.add(cell{text: cmp.Or(set.Ranges, "(no known range)")}, capacity,
+			count(set.Alive), count(set.Unknown), count(set.Dead), count(set.Other), free, usage)
+	}
+	if len(s.RangeSets) > 0 {
+		t.printTable(tab)
+	}
+	for _, note := range s.notes() {
+		t.printField("note: ", note)
+	}
+}
+
+func (s networkStatus) lastPass() string {
+	switch {
+	case s.Ledger == "none":
+		return "no ledger"
+	case s.Ledger == "damaged":
+		return "the ledger is damaged"
+	case s.LastPass.IsZero():
+		return "no pass yet"
+	}
+	return "last pass " + when(s.LastPass)
+}
+
+func (s networkStatus) notes() (notes []string) {
+	if len(s.RangeSets) == 0 || s.RangeSets[0].Ranges == "" {
+		notes = append(notes, "no config or ledger gives its ranges; host-ledger learns them from its first ADD")
+	}
+	for _, set := range s.RangeSets {
+		if set.Ranges != "" && set.Free.Sign() == 0 {
+			notes = append(notes, set.Ranges+" is full; list shows the holders, and doctor what to do")
+		}
+	}
+	if s.Duplicates > 0 {
+		notes = append(notes, fmt.Sprintf("addresses in more than one namespace: %d; doctor names them", s.Duplicates))
+	}
+	if !s.LastRebuild.IsZero() {
+		notes = append(notes, fmt.Sprintf("rebuilt %s: %s", when(s.LastRebuild), s.RebuildReason))
+	}
+	return notes
+}
+
+func number(title string) column { return column{title: title, right: true} }
+
+func count(n int) cell { return cell{text: strconv.Itoa(n)} }
+
+// approximately keeps the size of an IPv6 range to the width of a column.
+func approximately(n *big.Int) string {
+	if digits := n.String(); len(digits) <= 8 {
+		return digits
+	}
+	f, _ := n.Float64()
+	return strings.Replace(strconv.FormatFloat(f, 'e', 1, 64), "+", "", 1)
+}
+
+const barWidth = 10
+
+// bar rounds down, so that only a full pool looks full.
+func bar(share float64) cell {
+	percent := int(math.Floor(share*100 + 1e-9))
+	filled := percent * barWidth / 100
+	c := cell{text: fmt.Sprintf("[%s%s] %3d%%", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), percent)}
+	if share == 1 {
+		c.colour = red
+	} else if share > network.NearlyFull {
+		c.colour = yellow
+	}
+	return c
+}

@@ -1,0 +1,82 @@
+package confdir
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/host-ledger/host-ledger/internal/netconf"
+)
+
+func rangeKeys() []string { return []string{"subnet", "rangeStart", "rangeEnd", "gateway"} }
+
+func ipamKeys() []string {
+	return append(rangeKeys(), "type", "name", "ranges", "routes", "dataDir", "resolvConf",
+		"exclude", "liveCheck", "lockTimeout", "requirePersistent", "statusWhenFull")
+}
+
+// slips describes the keys that a plugin would pass over in silence.
+func (p plugin) slips() (slips []string) {
+	for _, key := range slices.Sorted(maps.Keys(p.keys)) {
+		var value object
+		if !strings.EqualFold(key, "ipam") && json.Unmarshal(p.keys[key], &value) == nil && isOurs(typeOf(value)) {
+			slips = append(slips, netconf.Quote(key)+`; did you mean "ipam"?`)
+		}
+	}
+	if ipamType := typeOf(p.IPAM); !isOurs(ipamType) {
+		if hint := suggest(ipamType, ourTypes()); hint != "" {
+			slips = append(slips, netconf.Quote(ipamType)+" as ipam.type"+hint)
+		}
+		return slips
+	}
+	slips = append(slips, notAmong(ipamKeys(), "ipam", p.IPAM)...)
+	var sets [][]object
+	_ = json.Unmarshal(p.IPAM["ranges"], &sets) // the config's own error covers any other shape
+	for i, set := range sets {
+		for j, r := range set {
+			slips = append(slips, notAmong(rangeKeys(), fmt.Sprintf("ipam.ranges[%d][%d]", i, j), r)...)
+		}
+	}
+	return slips
+}
+
+// notAmong ignores case, as the plugins' JSON decoder does.
+func notAmong(known []string, place string, keys object) (slips []string) {
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if !slices.ContainsFunc(known, func(k string) bool { return strings.EqualFold(k, key) }) {
+			slips = append(slips, netconf.Quote(key)+" in "+place+suggest(key, known))
+		}
+	}
+	return slips
+}
+
+// suggest offers the known word that is closest, if it is within two edits.
+func suggest(word string, known []string) string {
+	word = strings.ToLower(netconf.Clip(word))
+	distance := func(k string) int { return edits(word, strings.ToLower(k)) }
+	if best := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) }); distance(best) <= 2 {
+		return fmt.Sprintf("; did you mean %q?", best)
+	}
+	return ""
+}
+
+// edits returns the Levenshtein distance.
+func edits(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,85 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/host-ledger/host-ledger/internal/confdir"
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+func checkConfigs(files []confdir.File) (all findings) {
+	invalid := Finding{
+		Check: InvalidConfig, Problem: "a network config cannot be used",
+		Remedy: "correct the file, or move it out of the folder",
+	}
+	unknown := Finding{
+		Check: UnknownKey, Problem: "a config has a key that is ignored",
+		Remedy: "correct the key's spelling, or remove it",
+	}
+	for _, f := range files {
+		if f.Err != nil {
+			invalid.Details = append(invalid.Details, f.Err.Error())
+		}
+		unknown.Details = append(unknown.Details, f.Slips...)
+		for _, p := range f.Plugins {
+			if p.Err != nil {
+				invalid.Details = append(invalid.Details, fmt.Sprintf("%s: %v", p.Path, p.Err))
+			} else if lacksRanges(p) {
+				invalid.Details = append(invalid.Details, p.Path+": no IP ranges specified")
+			}
+		}
+	}
+	all.add(invalid)
+	all.add(unknown)
+	all.add(checkNames(files))
+	all.add(checkOverlaps(files))
+	return all
+}
+
+// lacksRanges knows the plugins that hand their config on as it is. Others,
+// such as flannel, write the ranges when they delegate.
+func lacksRanges(p confdir.Plugin) bool {
+	return len(p.Config.Pool.Sets) == 0 && !p.MoreRanges &&
+		slices.Contains([]string{"bridge", "ptp", "macvlan", "ipvlan", "vlan", "host-device"}, p.Type)
+}
+
+func checkNames(files []confdir.File) Finding {
+	f := Finding{
+		Check: SharedName, Problem: "configs share a network name, and runtimes differ in which they use",
+		Remedy: "remove the stale file, or give each network a name of its own",
+	}
+	first := map[string]string{}
+	for _, file := range files {
+		if other, taken := first[file.Name]; taken {
+			f.Details = append(f.Details, fmt.Sprintf("%s and %s are both %s", other, file.Path, file.Name))
+		} else if file.Name != "" {
+			first[file.Name] = file.Path
+		}
+	}
+	return f
+}
+
+func checkOverlaps(files []confdir.File) Finding {
+	f := Finding{
+		Check: Overlap, Problem: "networks have overlapping ranges, so host-local can give both one address",
+		Remedy: `give each its own range; or, if they are isolated on purpose, set "liveCheck": "network" in both`,
+	}
+	var earlier []confdir.Plugin
+	for _, file := range files {
+		for _, p := range file.Plugins {
+			for _, other := range earlier {
+				if p.Config.Name != other.Config.Name && collide(p.Config.Pool, other.Config.Pool) {
+					f.Details = append(f.Details, fmt.Sprintf("%s (%s) and %s (%s)", other.Config.Name, other.Path, p.Config.Name, p.Path))
+				}
+			}
+			earlier = append(earlier, p)
+		}
+	}
+	return f
+}
+
+func collide(a, b ipam.Pool) bool {
+	isolated := a.LiveCheck != ipam.CheckNode && b.LiveCheck != ipam.CheckNode
+	return !isolated && slices.ContainsFunc(a.Sets, func(set ipam.RangeSet) bool { return slices.ContainsFunc(b.Sets, set.Overlaps) })
+}

@@ -1,0 +1,95 @@
+// Package doctor looks for what is wrong on a node, and says how to mend it.
+// It changes nothing, and needs no ledger.
+package doctor
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/host-ledger/host-ledger/internal/inventory"
+	"github.com/host-ledger/host-ledger/internal/kernel"
+)
+
+// A Check names one kind of finding. Scripts match on these.
+type Check string
+
+// The checks, which docs/commands.md describes.
+const (
+	LimitedView     Check = "limited-view"
+	VolatileDataDir Check = "volatile-data-dir"
+	InvalidConfig   Check = "invalid-config"
+	UnknownKey      Check = "unknown-key"
+	SharedName      Check = "shared-name"
+	Overlap         Check = "overlap"
+	Unreadable      Check = "unreadable"
+	StuckLock       Check = "stuck-lock"
+	DamagedLedger   Check = "damaged-ledger"
+	Duplicate       Check = "duplicate"
+	Unleased        Check = "unleased"
+	Leak            Check = "leak"
+	SuspectedLeak   Check = "suspected-leak"
+	OutOfStep       Check = "out-of-step"
+	NearlyFull      Check = "nearly-full"
+)
+
+// A Finding is one thing that is wrong. Its texts may quote other people's, unescaped.
+type Finding struct {
+	Check   Check    `json:"check"`
+	Network string   `json:"network,omitempty"`
+	Problem string   `json:"problem"`
+	Details []string `json:"details"` // the instances of the problem; never empty
+	Remedy  string   `json:"remedy"`
+}
+
+type findings []Finding
+
+// add passes over a problem that has no instances.
+func (all *findings) add(f Finding) {
+	if len(f.Details) > 0 {
+		*all = append(*all, f)
+	}
+}
+
+// Examine checks this process, the inventory's configs and its networks.
+func Examine(inv *inventory.Inventory) []Finding {
+	var all findings
+	all.add(checkProcess())
+	all.add(checkDataDirs(inv))
+	all = append(all, checkConfigs(inv.Files)...)
+	for _, n := range inv.Networks {
+		all = append(all, checkNetwork(n, inv.Flags())...)
+	}
+	return all
+}
+
+func checkProcess() Finding {
+	host := kernel.OpenHost()
+	defer host.Close()
+	return Finding{
+		Check: LimitedView, Problem: "this process cannot see all of the kernel, so the other checks may miss things",
+		Details: host.Limits(),
+		Remedy:  "run it as root, with CAP_NET_ADMIN and CAP_SYS_ADMIN, in the node's network namespace",
+	}
+}
+
+func checkDataDirs(inv *inventory.Inventory) Finding {
+	f := Finding{
+		Check: VolatileDataDir, Problem: "the leases are lost when the node's container is recreated or the node reboots",
+		Remedy: "keep all of /var/lib/cni, and any other dataDir, on a disk: mount it from the host into the container " +
+			"that runs the runtime. host-ledger survives the loss, but host-local repeats addresses and CHECK needs the runtime's cache",
+	}
+	var dirs []string
+	for _, n := range inv.Networks {
+		dirs = append(dirs, n.DataDir)
+	}
+	if dirs == nil {
+		dirs = []string{inv.DataDir}
+	}
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
+		// A folder that cannot be looked at is reported with its networks.
+		if where, err := kernel.Volatility(dir); err == nil && where != "" {
+			f.Details = append(f.Details, fmt.Sprintf("%s is %s", dir, where))
+		}
+	}
+	return f
+}

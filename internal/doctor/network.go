@@ -1,0 +1,235 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/host-ledger/host-ledger/internal/inventory"
+	"github.com/host-ledger/host-ledger/internal/kernel"
+	"github.com/host-ledger/host-ledger/internal/network"
+	"github.com/host-ledger/host-ledger/ipam"
+	"github.com/host-ledger/host-ledger/store"
+)
+
+const (
+	// settleTime is how long a call in progress gets to finish before a second look.
+	settleTime = 200 * time.Millisecond
+	// startTime is how long a sandbox may take to show the address of its record.
+	startTime = time.Minute
+)
+
+// checkNetwork reports only what two looks agree on. The files and the kernel
+// are read at different moments, so a pod that starts or stops between them
+// looks like a fault.
+func checkNetwork(n inventory.Network, flags string) (all findings) {
+	first, err := examine(n, flags)
+	if err != nil {
+		return findings{unreadable(n.Name, err)}
+	} else if len(first) == 0 {
+		return nil
+	}
+	time.Sleep(settleTime)
+	second, err := examine(n, flags)
+	if err != nil {
+		return first
+	}
+	seen := map[string]bool{}
+	for _, f := range first {
+		for _, detail := range f.Details {
+			seen[detail] = true
+		}
+	}
+	for _, f := range second {
+		// A pool's counts change with every pod, so it is enough that both looks found it full.
+		if f.Check != NearlyFull || !slices.ContainsFunc(first, func(f Finding) bool { return f.Check == NearlyFull }) {
+			f.Details = slices.DeleteFunc(f.Details, func(detail string) bool { return !seen[detail] })
+		}
+		all.add(f)
+	}
+	return all
+}
+
+func unreadable(name string, err error) Finding {
+	f := Finding{Check: Unreadable, Network: name, Problem: "the network's state cannot be read", Details: []string{err.Error()}}
+	switch {
+	case errors.As(err, new(*store.LockError)):
+		f.Check, f.Problem = StuckLock, "a process keeps the network's lock, so no pod can start"
+		f.Remedy = "see what it is with ps, and resume or kill it. The lock ends with its process; never delete the lock file"
+	case errors.Is(err, fs.ErrPermission):
+		f.Remedy = "run it as root, or with CAP_DAC_OVERRIDE"
+	case errors.Is(err, store.ErrNewerFormat):
+		f.Remedy = "install the release of host-ledger that wrote the ledger, or a later one"
+	default:
+		f.Remedy = "check the folder and its disk (dmesg); ADD fails until they can be read"
+	}
+	return f
+}
+
+// An examination is one look at a network.
+type examination struct {
+	*network.Snapshot
+	kept  *network.Report // by a pass that releases nothing
+	args  string          // that lead a command to this network
+	paths func() map[ipam.NSID]string
+}
+
+func examine(n inventory.Network, flags string) (all findings, err error) {
+	s, err := network.Network{Config: n.Config}.Inspect()
+	if err != nil {
+		return nil, err
+	}
+	e := examination{s, s.Preview(ipam.Policy{KeepAll: true}), n.Name + flags, sync.OnceValue(kernel.Locate)}
+	for _, check := range []func() Finding{e.view, e.ledger, e.duplicates, e.unleased, e.leaks, e.suspectedLeaks, e.agreement, e.room} {
+		f := check()
+		f.Network = n.Name
+		all.add(f)
+	}
+	return all, nil
+}
+
+func (e examination) view() Finding {
+	f := Finding{
+		Check: LimitedView, Problem: "this process cannot tell which of the network's sandboxes are gone",
+		Remedy: "run it, and gc, as root in the network namespace of the node's runtime (nsenter --net, or hostNetwork)",
+	}
+	if e.View.Blind != "" {
+		f.Details = []string{e.View.Blind}
+	} else {
+		f.Details = e.leasesWhere(func(_ ipam.Lease, v ipam.Verdict) bool { return v.Blind })
+	}
+	return f
+}
+
+func (e examination) ledger() Finding {
+	f := Finding{
+		Check: DamagedLedger, Problem: "the ledger is damaged",
+		Remedy: "host-ledger recover " + e.args + " rebuilds it now; otherwise the next call that meets the damage does. Then check the disk",
+	}
+	if errors.Is(e.LedgerErr, store.ErrDamaged) {
+		f.Details = []string{e.LedgerErr.Error()}
+	}
+	return f
+}
+
+func (e examination) duplicates() Finding {
+	f := Finding{
+		Check: Duplicate, Problem: "an address is in more than one network namespace",
+		Remedy: "recreate all but one of its pods (kubectl get pods -A -o wide shows which have it), once the network is on host-ledger",
+	}
+	for _, d := range e.kept.Duplicates(e.Name) {
+		places := make([]string, len(d.Holders))
+		for i, h := range d.Holders {
+			places[i] = network.Place(h, e.paths()[h.NSID])
+		}
+		f.Details = append(f.Details, fmt.Sprintf("%s is %s", d.Addr, strings.Join(places, " and ")))
+	}
+	return f
+}
+
+func (e examination) unleased() Finding {
+	f := Finding{
+		Check: Unleased, Problem: "a live address has no lease, so host-local would hand it out again",
+		Remedy: "host-ledger recover " + e.args + " adopts it and writes its record",
+	}
+	known := e.known()
+	for _, l := range e.kept.Leases {
+		for _, addr := range l.Addrs {
+			if !known[addr] {
+				f.Details = append(f.Details, fmt.Sprintf("%s: %s", addr, e.Judge.Verdict(l).Reason))
+			}
+		}
+	}
+	return f
+}
+
+// known returns the addresses that the ledger or a record has.
+func (e examination) known() map[netip.Addr]bool {
+	known := map[netip.Addr]bool{}
+	for _, l := range e.Leases {
+		for _, addr := range l.Addrs {
+			known[addr] = true
+		}
+	}
+	for _, r := range e.Records {
+		known[r.Addr] = true
+	}
+	return known
+}
+
+func (e examination) leaks() Finding {
+	return Finding{
+		Check: Leak, Problem: "an address is leased to a sandbox that is gone",
+		Details: e.leasesWhere(func(_ ipam.Lease, v ipam.Verdict) bool { return v.State == ipam.Dead }),
+		Remedy:  "host-ledger gc " + e.args + " releases it; run gc from cron or a timer",
+	}
+}
+
+// suspectedLeaks are host-local's ordinary leaks, of which there is no proof
+// before the next boot. A sandbox that shows no address could own any of them.
+func (e examination) suspectedLeaks() Finding {
+	hollow := slices.ContainsFunc(e.View.Sandboxes, func(s ipam.Sandbox) bool { return s.Hollow && len(s.Stamps) == 0 })
+	return Finding{
+		Check: SuspectedLeak, Problem: "host-local leased an address that no sandbox shows",
+		Details: e.leasesWhere(func(l ipam.Lease, v ipam.Verdict) bool {
+			return v.State == ipam.Unknown && !v.Blind && !hollow && e.Pool.LiveCheck != ipam.CheckOff && !l.Reserved &&
+				l.Origin == ipam.Imported && (l.Owner.OfRuntime() || !l.Owner.Known()) && e.View.Now.Sub(l.Since) > startTime
+		}),
+		Remedy: "if the runtime knows no such sandbox (crictl pods), release it with host-ledger release ADDRESS --network " + e.args +
+			", or all with host-ledger gc --unknown-older-than 1m " + e.args,
+	}
+}
+
+func (e examination) leasesWhere(match func(ipam.Lease, ipam.Verdict) bool) (details []string) {
+	for _, l := range e.kept.Leases {
+		if v := e.Judge.Verdict(l); match(l, v) {
+			details = append(details, describe(l, v.Reason))
+		}
+	}
+	return details
+}
+
+func describe(l ipam.Lease, reason string) string {
+	holder := l.Pod
+	if holder == "" {
+		holder = l.Owner.String()
+	}
+	return fmt.Sprintf("%s of %s: %s", strings.Trim(fmt.Sprint(l.Addrs), "[]"), holder, reason)
+}
+
+func (e examination) agreement() Finding {
+	f := Finding{
+		Check: OutOfStep, Problem: "the ledger and host-local's records disagree",
+		Remedy: "host-ledger gc " + e.args + " mends both. If it comes back, find what else writes there: host-local, or a clean-up script",
+	}
+	if e.LedgerErr != nil {
+		return f
+	}
+	known := e.known()
+	for _, c := range e.Preview(ipam.Policy{}).Changes {
+		mends := slices.Contains([]ipam.Action{ipam.Import, ipam.Adopt, ipam.WriteRecord}, c.Action) || c.Cause == ipam.Superseded
+		if mends && known[c.Lease.Addrs[0]] {
+			f.Details = append(f.Details, describe(c.Lease, c.Reason))
+		}
+	}
+	return f
+}
+
+func (e examination) room() Finding {
+	f := Finding{
+		Check: NearlyFull, Problem: "a pool is over 80% full",
+		Remedy: "host-ledger list " + e.args + " shows the holders: gc the dead, release the unknown that are gone, or add a range to the set",
+	}
+	for _, u := range e.kept.Usage(e.Name) {
+		if u.Set != nil && u.Share() > network.NearlyFull {
+			f.Details = append(f.Details, fmt.Sprintf("%s has %s of %s free; %d alive, %d unknown, %d dead, %d in other use",
+				u.Ranges(), u.Free, u.Capacity, u.Leased[ipam.Alive], u.Leased[ipam.Unknown], u.Leased[ipam.Dead], u.Other))
+		}
+	}
+	return f
+}
