@@ -240,6 +240,18 @@ func TestEveryVerbMendsABadRootPage(t *testing.T) {
 	})
 }
 
+// No structure is harmed, so only the records' checksums can tell.
+func TestDamageThatBoltDoesNotNotice(t *testing.T) {
+	onNode(t, func(m *model) {
+		pod := m.withNeighbours().add(m.sandbox())
+		altered := bytes.ReplaceAll(m.readLedger(), []byte(pod.NetNS), bytes.ToUpper([]byte(pod.NetNS)))
+		m.writeLedger(altered)
+		m.add(m.sandbox())
+		m.wantSettled()
+		m.takeSetAside(altered)
+	})
+}
+
 // takeSetAside requires that just this file was kept, byte for byte, and removes it.
 func (m *model) takeSetAside(want []byte) {
 	m.Helper()
