@@ -182,8 +182,9 @@ func overwrite(fd int, content []byte) error {
 }
 
 // RemoveRecords removes the records of the leases' addresses. If a power cut
-// brought one back, the verdicts would clear only a runtime's or an empty one,
-// so any other removal is synced.
+// brought one back, the verdicts would clear only a runtime's or an empty one.
+// For any other lease it syncs, even with no address left: a call that was
+// killed may have removed them.
 func (s *Store) RemoveRecords(leases ...ipam.Lease) error {
 	durable := false
 	for _, l := range leases {
@@ -191,8 +192,8 @@ func (s *Store) RemoveRecords(leases ...ipam.Lease) error {
 			if err := s.dir.remove(addr.String()); err != nil {
 				return err
 			}
-			durable = durable || l.Reserved || l.Owner.Known() && !l.Owner.OfRuntime()
 		}
+		durable = durable || l.Reserved || l.Owner.Known() && !l.Owner.OfRuntime()
 	}
 	if durable {
 		return s.dir.sync(".")

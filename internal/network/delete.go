@@ -118,7 +118,7 @@ func release(st *store.Store, tx *store.Tx, change ipam.Change) (inStep bool, er
 // none names the interface.
 func (d *deleter) removeStrayRecords(st *store.Store) error {
 	records, err := st.RecordsOf(d.owner)
-	if err != nil {
+	if err != nil || len(records) == 0 {
 		return err
 	}
 	if slices.ContainsFunc(records, func(r ipam.Record) bool { return r.Owner == d.owner }) {
