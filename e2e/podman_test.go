@@ -11,6 +11,8 @@ import (
 const (
 	pauseImage  = "localhost/pause:latest"
 	pluginImage = "localhost/host-ledger:latest"
+
+	debianPlugins = "/usr/lib/cni"
 )
 
 type podman struct{ node }
@@ -36,7 +38,6 @@ func (p podman) pluginImage() string {
 // createNetwork lets podman write its own config, which names host-local and Debian's other plugins.
 func (p podman) createNetwork() {
 	p.Helper()
-	p.sh(`cp /usr/lib/cni/{firewall,portmap,tuning} "$1"`, binDir)
 	p.run("podman", "network", "create", "--subnet", "10.22.0.0/24", "--subnet", "fd00:22::/64", network)
 	p.pauseImage()
 }
@@ -54,7 +55,7 @@ func (p podman) addressesOf(id string) []netip.Addr {
 func TestPodmanLosesItsState(t *testing.T) {
 	withControl(t, func(n node, ipam string) {
 		if ipam == hostLedger {
-			n.install("--as-host-local")
+			n.install("--as-host-local", "--bin-dir", debianPlugins)
 		}
 		p := n.podman()
 		p.createNetwork()
@@ -73,7 +74,8 @@ func TestPodmanLosesItsState(t *testing.T) {
 
 func TestPodmanKeepsFixedAddresses(t *testing.T) {
 	onNode(t, func(n node) {
-		n.install("--as-host-local")
+		n.install()
+		n.install("--as-host-local", "--bin-dir", debianPlugins)
 		p := n.podman()
 		p.createNetwork()
 		const address = "10.22.0.50"

@@ -1,0 +1,39 @@
+package e2e
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+)
+
+func TestInstallAndUninstallWhileCallsRun(t *testing.T) {
+	onNode(t, func(n node) {
+		n.install()
+		n.configure(hostLocal, "1.1.0")
+		n.addPod(network, "first")
+		const callers, podsEach = 3, 10
+		var running sync.WaitGroup
+		for caller := range callers {
+			running.Go(func() {
+				const addPods = `for i in $(seq "$1"); do ip netns add "$0-$i"; CNI_PATH=$2 cnitool add pods "/run/netns/$0-$i"; done`
+				if _, err := n.try("sh", "-ec", addPods, fmt.Sprint(caller), fmt.Sprint(podsEach), binDir); err != nil {
+					n.Error(err)
+				}
+			})
+		}
+		for len(n.records()) < (1+callers*podsEach)*addrsPerPod && !n.Failed() {
+			n.run(hostLedger, "install", "--as-host-local")
+			n.run(hostLedger, "uninstall")
+		}
+		running.Wait()
+		n.wantPods(1+callers*podsEach, hostLedger)
+		n.run("cmp", "../bin/host-local", binDir+"/host-local")
+	})
+}
+
+func TestMakeInstallHonoursDestdirAndPrefix(t *testing.T) {
+	onNode(t, func(n node) {
+		n.run("make", "-C", "..", "--assume-old=build", "install", "DESTDIR="+n.scratch, "PREFIX=/usr")
+		n.run("cmp", "../bin/host-ledger", n.scratch+"/usr/bin/host-ledger")
+	})
+}
