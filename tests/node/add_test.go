@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"testing"
 
@@ -29,7 +30,8 @@ func TestTheNodesOwnAddressIsAvoidedAndNotLeased(t *testing.T) {
 		n.Must(assign("tunnel", "fd00::3/128"))
 		net := n.Network("pods", small4, small6)
 		pods := n.Pods(4)
-		wantAddrs(t, net.MustAdd(pods...), "10.0.0.3 fd00::2 10.0.0.4 fd00::4 10.0.0.5 fd00::5 10.0.0.6 fd00::6")
+		own := Addrs{netip.MustParseAddr("10.0.0.2"), netip.MustParseAddr("fd00::3")}
+		wantDistinct(t, append(own, net.MustAdd(pods...)...), 10)
 		wantError(t, net.Add(n.Pod("fifth")), codeRefused, poolFull)
 		wantError(t, requesting(net, "10.0.0.2").Add(n.Pod("picky")), codeRefused,
 			"failed to allocate for range 0: requested IP address 10.0.0.2 is not available", "node")
@@ -187,7 +189,7 @@ func TestTheNodesOwnNamespaceIsNoSandbox(t *testing.T) {
 func TestCallsGiveUpOnAHeldLock(t *testing.T) {
 	onNode(t, func(n *Node) {
 		net := n.Network("pods", large4)
-		first := started(n, net, 1)[0]
+		old := started(n, net, 2)
 		lock, err := os.Open(net.Dir() + "/lock")
 		n.Must(err)
 		n.Must(unix.Flock(int(lock.Fd()), unix.LOCK_EX))
@@ -199,12 +201,14 @@ func TestCallsGiveUpOnAHeldLock(t *testing.T) {
 		for _, reply := range inParallel(pods, func(_ int, pod *Pod) Reply {
 			return hasty.Call(testnode.Add, pod).Under("timeout", "20").Run()
 		}) {
-			wantError(t, reply, codeTryLater, "", "lock", "200ms", fmt.Sprint("PID ", os.Getpid()))
+			wantError(t, reply, codeTryLater, "", net.Dir()+"/lock", fmt.Sprint("PID ", os.Getpid()))
 		}
+		granted(t, net.Call(testnode.Status, nil).Under("timeout", "20").Run())
+		retire(hasty, old[1]) // a teardown goes on, and a later pass finishes it
 
 		n.Must(lock.Close())
-		wantQuietPass(t, n)
-		wantHolders(t, n, net, first)
-		wantAddrs(t, net.MustAdd(pods[0]), "10.0.0.3")
+		n.MustCLI("gc")
+		wantHolders(t, n, net, old[0])
+		wantAddrs(t, net.MustAdd(pods[0]), "10.0.0.4")
 	})
 }

@@ -189,7 +189,9 @@ func TestWithoutPrivilegesItIsNoWorseThanHostLocal(t *testing.T) {
 				pods := started(n, net, 1)
 				for i := 3; i <= 6; i++ {
 					pod := n.Pod(fmt.Sprint("plain-", i))
-					wantAddrs(t, granted(t, run(testnode.Add, pod), run(testnode.Check, pod)), fmt.Sprint("10.0.0.", i))
+					added := run(testnode.Add, pod)
+					wantAddrs(t, granted(t, added, run(testnode.Check, pod)), fmt.Sprint("10.0.0.", i))
+					wantMention(t, added.Stderr, "CAP_")
 					pods = append(pods, pod)
 				}
 				// None of the addresses is applied yet, and no pass may take that for death.

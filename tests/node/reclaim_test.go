@@ -69,7 +69,7 @@ func TestTheFirstCallAfterARebootFreesTheOldSandboxes(t *testing.T) {
 }
 
 func TestRecordsFromBeforeTheBoot(t *testing.T) {
-	runtimeID := strings.Repeat("ab", 32)
+	runtimeID := strings.Repeat("a", 63) + "N" // N stands for the last digit of the address
 	tests := map[string]struct {
 		content   string
 		reclaimed bool
@@ -77,14 +77,14 @@ func TestRecordsFromBeforeTheBoot(t *testing.T) {
 		"empty":                {"", true},
 		"a runtime's":          {runtimeID + "\r\neth0", true},
 		"a runtime's, ID only": {runtimeID, true},
-		"a script's":           {"vip\r\neth0", false},
+		"a script's":           {"vip-N\r\neth0", false},
 	}
 	t.Parallel()
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
 			throughEachMain(t, []string{small4}, func(t *testing.T, n *Node, net Network) {
 				for i := 2; i <= 6; i++ {
-					writeOldRecord(n, net, fmt.Sprint("10.0.0.", i), test.content)
+					writeOldRecord(n, net, fmt.Sprint("10.0.0.", i), strings.ReplaceAll(test.content, "N", fmt.Sprint(i)))
 				}
 				if test.reclaimed {
 					wantHolders(t, n, net, started(n, net, 5)...)

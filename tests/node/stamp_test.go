@@ -158,3 +158,22 @@ func TestAPodThatErasesItsStampKeepsItsAddress(t *testing.T) {
 		wantHolders(t, n, net, pod)
 	})
 }
+
+// The racer's stamp is that of an ADD caught between stamping its pick and
+// withdrawing it. Its nsid is the lower, so it would win a tie of two new picks.
+func TestARepeatedAddDoesNotYieldToARacer(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", small4)
+		racer := started(n, net, 1)[0]
+		net.MustDel(racer)
+		restore := n.Snapshot()
+		pod := started(n, net, 1)[0]
+		restore()
+		racer.SetStamp(stamp(racer, "pods/eth0/10.0.0.3"))
+
+		if reply := net.Add(pod); reply.Err == nil { // it may fail, but not move
+			wantAddrs(t, reply.Addrs, "10.0.0.3")
+		}
+		wantStamp(t, pod, stamp(pod, "pods/eth0/10.0.0.3"))
+	})
+}

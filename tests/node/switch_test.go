@@ -55,9 +55,9 @@ func TestBothPluginsCalledInParallel(t *testing.T) {
 				pod.Destroy()
 			}
 			running = young
+			n.MustCLI("gc")
+			wantHolders(t, n, ours, running...)
 		}
-		n.MustCLI("gc")
-		wantHolders(t, n, ours, running...)
 	})
 }
 
