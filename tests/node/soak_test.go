@@ -168,10 +168,18 @@ func (s *soak) hold(pod *Pod, addrs Addrs) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, addr := range addrs {
-		if holder := s.holders[addr]; holder != nil && holder != pod {
+		if holder := s.holders[addr]; holder != nil {
 			s.t.Errorf("%s got %s, which %s holds", pod.Name, addr, holder.Name)
 		}
 		s.holders[addr] = pod
+	}
+}
+
+func (s *soak) wantHeld(pod *Pod, addrs Addrs) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return s.holders[addr] != pod }) {
+		s.t.Errorf("a repeated ADD moved %s to %v", pod.Name, addrs)
 	}
 }
 
@@ -207,7 +215,7 @@ func (r *soakRuntime) run() {
 		case 0:
 			r.call(testnode.Check, direct(r.net), pod)
 		case 1:
-			r.hold(pod, r.call(testnode.Add, direct(r.net), pod))
+			r.wantHeld(pod, r.call(testnode.Add, direct(r.net), pod))
 		default:
 			r.pods = slices.Delete(r.pods, i, i+1)
 			r.end(pod)
