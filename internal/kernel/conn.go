@@ -6,15 +6,18 @@ package kernel
 import (
 	"errors"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// The kernel sizes a dump's datagrams by the largest read so far, up to this.
-	bufferSize = 32 << 10
-	dumpTries  = 20
-)
+// The kernel sizes a dump's datagrams, and zeroes them, by the largest read on
+// the socket so far. A large buffer suits long dumps, and a small one many short ones.
+const largeBuffer = 32 << 10
+
+func smallBuffer() int { return min(unix.Getpagesize(), 8<<10) }
+
+const dumpTries = 20
 
 var errInterrupted = errors.New("it changed during every attempt to read it")
 
@@ -26,12 +29,12 @@ type conn struct {
 }
 
 // dial opens a socket in the calling thread's network namespace.
-func dial() (*conn, error) {
+func dial(buffer int) (*conn, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, os.NewSyscallError("open a netlink socket", err)
 	}
-	return &conn{fd: fd, in: make([]byte, bufferSize)}, nil
+	return &conn{fd: fd, in: make([]byte, buffer)}, nil
 }
 
 func (c *conn) close() { _ = unix.Close(c.fd) }
@@ -40,18 +43,27 @@ func (c *conn) close() { _ = unix.Close(c.fd) }
 func (c *conn) do(req request, visit func(body []byte) error) error {
 	c.seq++
 	c.out = req.appendTo(c.out[:0], c.seq)
-	if _, err := retry(unix.Write, c.fd, c.out); err != nil {
+	if _, err := c.transfer(unix.SYS_SENDTO, c.out, 0); err != nil {
 		return err
 	}
 	r := reply{seq: c.seq, visit: visit}
 	for !r.done {
-		n, err := retry(unix.Read, c.fd, c.in)
+		if req.kind == unix.RTM_GETLINK {
+			c.fitNext() // a link's message has no bound, and a pod can inflate its own
+		}
+		n, err := c.transfer(unix.SYS_RECVFROM, c.in, 0)
 		if err != nil {
 			return err
 		}
 		r.consume(c.in[:n])
 	}
 	return r.err
+}
+
+func (c *conn) fitNext() {
+	if n, err := c.transfer(unix.SYS_RECVFROM, c.in[:1], unix.MSG_PEEK|unix.MSG_TRUNC); err == nil && n > len(c.in) {
+		c.in = make([]byte, n)
+	}
 }
 
 // dump repeats a dump until it is consistent. What visit saw of the earlier
@@ -66,10 +78,15 @@ func (c *conn) dump(req request, visit func(body []byte) error) (err error) {
 	return err
 }
 
-func retry(call func(int, []byte) (int, error), fd int, buf []byte) (int, error) {
+// transfer sends or receives a datagram. rtnetlink does its work within these
+// calls and waits for no peer, so they need not wake Go's scheduler.
+func (c *conn) transfer(call uintptr, buf []byte, flags int) (int, error) {
 	for {
-		if n, err := call(fd, buf); !errors.Is(err, unix.EINTR) {
-			return n, err
+		n, _, errno := unix.RawSyscall6(call, uintptr(c.fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), uintptr(flags), 0, 0)
+		if errno == 0 {
+			return int(n), nil
+		} else if errno != unix.EINTR {
+			return 0, errno
 		}
 	}
 }

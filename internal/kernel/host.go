@@ -25,12 +25,12 @@ type Host struct {
 // OpenHost connects to the kernel.
 func OpenHost() *Host {
 	h := &Host{Node: ipam.Node{Boot: bootID()}}
-	if h.self, _ = OpenNamespace(ownNamespace); h.self != nil {
+	if h.self, _ = openNamespace(ownNamespace); h.self != nil {
 		// Inode numbers are reused, but only once their namespace is gone.
 		h.Node.Netns = 1<<63 | h.self.Inode
 	}
 	var err error
-	if h.conn, err = dial(); err != nil {
+	if h.conn, err = dial(largeBuffer); err != nil {
 		h.blind = err.Error()
 		return h
 	}
@@ -59,6 +59,22 @@ func (h *Host) Close() {
 	if h.self != nil {
 		h.self.Close()
 	}
+}
+
+// OpenNamespace fails if path does not lead to a network namespace.
+func (h *Host) OpenNamespace(path string) (*Namespace, error) {
+	// Look before opening, which is not harmless on a device.
+	var fs unix.Statfs_t
+	if err := unix.Statfs(path, &fs); err != nil {
+		return nil, err
+	} else if fs.Type != unix.NSFS_MAGIC {
+		return nil, errNoNamespace
+	}
+	ns, err := openNamespace(path)
+	if err == nil {
+		ns.home = h.self
+	}
+	return ns, err
 }
 
 // Is reports whether ns is the host's own namespace.

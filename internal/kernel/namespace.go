@@ -24,18 +24,11 @@ type Namespace struct {
 	Inode uint64
 	path  string
 	fd    int
-	conn  *conn // a socket inside it, opened on first use
+	home  *Namespace // the host's
+	conn  *conn      // a socket inside it, opened on first use
 }
 
-// OpenNamespace fails if path does not lead to a network namespace.
-func OpenNamespace(path string) (*Namespace, error) {
-	// Look before opening, which is not harmless on a device.
-	var fs unix.Statfs_t
-	if err := unix.Statfs(path, &fs); err != nil {
-		return nil, err
-	} else if fs.Type != unix.NSFS_MAGIC {
-		return nil, errNoNamespace
-	}
+func openNamespace(path string) (*Namespace, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -63,33 +56,36 @@ func (ns *Namespace) inside() (*conn, error) {
 	if ns.conn != nil {
 		return ns.conn, nil
 	}
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		back, err := ns.dialInside()
-		if back {
-			runtime.UnlockOSThread() // or else the thread ends with this goroutine
-		}
-		done <- err
-	}()
-	if err := <-done; err != nil {
+	if err := ns.dialInside(); err != nil {
 		return nil, fmt.Errorf("enter %s, which needs CAP_SYS_ADMIN: %w", ns.path, err)
 	}
 	return ns.conn, nil
 }
 
-// dialInside reports whether the thread is back in its own namespace.
-func (ns *Namespace) dialInside() (back bool, err error) {
-	home, err := unix.Open(ownNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return true, err
+func (ns *Namespace) dialInside() error {
+	// Entering its own namespace shows that this thread would be let back in.
+	if ns.home == nil || unix.Setns(ns.home.fd, unix.CLONE_NEWNET) != nil {
+		done := make(chan error)
+		go func() {
+			runtime.LockOSThread() // for good, so the thread ends with this goroutine
+			done <- ns.moveAndDial()
+		}()
+		return <-done
 	}
-	defer unix.Close(home)
-	if err := unix.Setns(ns.fd, unix.CLONE_NEWNET); err != nil {
-		return true, err
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := ns.moveAndDial()
+	if err := unix.Setns(ns.home.fd, unix.CLONE_NEWNET); err != nil {
+		panic("kernel: stranded in a pod's namespace: " + err.Error())
 	}
-	ns.conn, err = dial()
-	return unix.Setns(home, unix.CLONE_NEWNET) == nil, err
+	return err
+}
+
+func (ns *Namespace) moveAndDial() (err error) {
+	if err = unix.Setns(ns.fd, unix.CLONE_NEWNET); err == nil {
+		ns.conn, err = dial(smallBuffer())
+	}
+	return err
 }
 
 // Addrs returns the addresses on one interface, or with ifName "" on all.

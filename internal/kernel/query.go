@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -31,9 +32,9 @@ func (c *conn) eachAddr(id ipam.NSID, families []uint8, visit func(ifAddr)) erro
 	return nil
 }
 
-// addrs returns what it could read, even with an error.
-func (c *conn) addrs(id ipam.NSID, families []uint8) (addrs []netip.Addr, err error) {
-	err = c.eachAddr(id, families, func(a ifAddr) {
+// appendAddrs appends what it could read, even with an error.
+func (c *conn) appendAddrs(addrs []netip.Addr, id ipam.NSID, families []uint8) ([]netip.Addr, error) {
+	err := c.eachAddr(id, families, func(a ifAddr) {
 		if !a.addr.IsLoopback() {
 			addrs = append(addrs, a.addr)
 		}
@@ -110,13 +111,16 @@ func (c *conn) nsids() ([]ipam.NSID, error) {
 		ids, size = append(ids, parseNSID(body)), size+unix.NLMSG_HDRLEN+len(body)
 		return nil
 	})
-	if err != nil || !mayFillDatagram(size) {
-		return sortedSet(ids), err
+	if err != nil {
+		return nil, fmt.Errorf("list the network namespaces: %w", err)
+	}
+	if !mayFillDatagram(size) {
+		return sortedSet(ids), nil
 	}
 	last := slices.Max(ids)
 	peers, err := c.peers(ipam.NoNSID)
 	if err != nil && !errors.Is(err, errInterrupted) {
-		return nil, err
+		return nil, fmt.Errorf("list the node's links: %w", err)
 	}
 	ids = sortedSet(append(ids, peers...))
 	for id, listed := last+1, ids; id > 0 && id-last <= probeGap; id++ {
@@ -134,8 +138,7 @@ func (c *conn) nsids() ([]ipam.NSID, error) {
 // up to 768 bytes of the kernel's own and the message that did not fit.
 func mayFillDatagram(size int) bool {
 	const slack = 768 + 64
-	small := min(unix.Getpagesize(), 8192)
-	return size > bufferSize-slack || size > small-slack && size <= small
+	return size > largeBuffer-slack || size > smallBuffer()-slack && size <= smallBuffer()
 }
 
 func sortedSet(ids []ipam.NSID) []ipam.NSID {

@@ -3,53 +3,112 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/host-ledger/host-ledger/ipam"
 )
 
-// Scan is the part of a view that shows who else has the granted addresses.
-// Every ADD runs it, so it reads only their families, and leaves the stamp of
-// a namespace unread where that shows addresses of their subnets already. The
-// caller's own stamp is always read.
-func (h *Host) Scan(grants []ipam.Grant, own ipam.NSID, check ipam.LiveCheck) (*ipam.View, error) {
-	var families []uint8
-	for _, g := range grants {
-		if family := familyOf(g); !slices.Contains(families, family) {
-			families = append(families, family)
-		}
-	}
-	v, err := h.nodeView(families)
-	if err != nil || v.Blind != "" {
-		return v, err
-	}
-	ids, err := h.conn.nsids()
-	if err != nil {
-		return nil, fmt.Errorf("list the network namespaces: %w", err)
-	}
-	for _, id := range ids {
-		s := ipam.Sandbox{NSID: id}
-		s.Addrs, err = h.conn.addrs(id, families)
-		holds := slices.ContainsFunc(grants, func(g ipam.Grant) bool { return slices.Contains(s.Addrs, g.Addr) })
-		settled := !slices.ContainsFunc(grants, func(g ipam.Grant) bool { return !slices.ContainsFunc(s.Addrs, g.Subnet.Contains) })
-		if err == nil && settled && !holds && id != own && check != ipam.CheckNetwork {
-			continue
-		}
-		if err == nil || errors.Is(err, errInterrupted) {
-			s.Stamps, err = h.conn.stamps(id)
-		}
-		if err != nil && !gone(err) && !errors.Is(err, unix.EACCES) {
-			return nil, fmt.Errorf("read network namespace %d: %w", id, err)
-		}
-		note(v, s, err)
-	}
-	return v, nil
+// A Scan finds who else has some granted addresses. Every ADD runs one, so it
+// reads only their families, and leaves the stamp of a namespace unread where
+// that shows addresses of their subnets already.
+type Scan struct {
+	grants   []ipam.Grant
+	families []uint8
+	own      ipam.NSID // its stamp is always read
+	check    ipam.LiveCheck
+
+	listed chan struct{} // closed once the three fields below are set
+	view   *ipam.View
+	ids    []ipam.NSID
+	err    error
+
+	next       atomic.Int32 // the index in ids that no reader has taken yet
+	background chan findings
 }
 
-func familyOf(g ipam.Grant) uint8 {
-	if g.Addr.Is4() {
+type findings struct {
+	sandboxes []ipam.Sandbox
+	err       error
+}
+
+// StartScan begins a scan in the background. The host must not be used until it is finished.
+func (h *Host) StartScan(grants []ipam.Grant, own ipam.NSID, check ipam.LiveCheck) *Scan {
+	s := &Scan{grants: grants, own: own, check: check, listed: make(chan struct{}), background: make(chan findings, 1)}
+	for _, g := range grants {
+		if family := familyOf(g.Addr); !slices.Contains(s.families, family) {
+			s.families = append(s.families, family)
+		}
+	}
+	go func() {
+		if s.view, s.err = h.nodeView(s.families); s.err == nil && s.view.Blind == "" {
+			s.ids, s.err = h.conn.nsids()
+		}
+		close(s.listed)
+		s.background <- s.read()
+	}()
+	return s
+}
+
+// Finish shares in the work that is left, and returns the part of a view that bears on the grants.
+func (s *Scan) Finish() (*ipam.View, error) {
+	<-s.listed
+	mine, theirs := s.read(), <-s.background
+	if err := errors.Join(s.err, mine.err, theirs.err); err != nil {
+		return nil, err
+	}
+	s.view.Sandboxes = append(mine.sandboxes, theirs.sandboxes...) //nolint:gocritic // mine is not used again
+	slices.SortFunc(s.view.Sandboxes, func(a, b ipam.Sandbox) int { return int(a.NSID - b.NSID) })
+	return s.view, nil
+}
+
+// read takes namespaces off the list until it is empty.
+func (s *Scan) read() (f findings) {
+	if int(s.next.Load()) >= len(s.ids) {
+		return f
+	}
+	c, err := dial(smallBuffer())
+	if err != nil {
+		return findings{err: err}
+	}
+	defer c.close()
+	var addrs []netip.Addr
+	for f.err = c.strict(); f.err == nil; {
+		i := int(s.next.Add(1)) - 1
+		if i >= len(s.ids) {
+			break
+		}
+		sandbox := ipam.Sandbox{NSID: s.ids[i]}
+		if addrs, err = c.appendAddrs(addrs[:0], sandbox.NSID, s.families); err == nil && s.settled(sandbox.NSID, addrs) {
+			continue
+		}
+		if sandbox.Addrs = slices.Clone(addrs); err == nil || errors.Is(err, errInterrupted) {
+			sandbox.Stamps, err = c.stamps(sandbox.NSID)
+		}
+		if err == nil {
+			f.sandboxes = append(f.sandboxes, sandbox)
+		} else if !gone(err) && !errors.Is(err, unix.EACCES) {
+			f.err = fmt.Errorf("read network namespace %d: %w", sandbox.NSID, err)
+		}
+	}
+	return f
+}
+
+// settled reports whether a namespace has other addresses in all the grants' subnets.
+func (s *Scan) settled(id ipam.NSID, addrs []netip.Addr) bool {
+	for _, g := range s.grants {
+		if slices.Contains(addrs, g.Addr) || !slices.ContainsFunc(addrs, g.Subnet.Contains) {
+			return false
+		}
+	}
+	return id != s.own && s.check != ipam.CheckNetwork
+}
+
+func familyOf(addr netip.Addr) uint8 {
+	if addr.Is4() {
 		return unix.AF_INET
 	}
 	return unix.AF_INET6

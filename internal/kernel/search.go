@@ -22,7 +22,7 @@ func (h *Host) search() (ids []ipam.NSID) {
 		if unix.Stat(path, &st) != nil || seen[st.Ino] {
 			return
 		}
-		ns, err := OpenNamespace(path)
+		ns, err := h.OpenNamespace(path)
 		if err != nil {
 			return
 		}
@@ -75,7 +75,7 @@ func (h *Host) identifyPath(path string) (ipam.NSID, bool) {
 	if path == "" {
 		return ipam.NoNSID, false
 	}
-	ns, err := OpenNamespace(path)
+	ns, err := h.OpenNamespace(path)
 	if err != nil {
 		return ipam.NoNSID, os.IsPermission(err)
 	}

@@ -39,7 +39,7 @@ func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
 	}
 	listed, err := h.conn.nsids()
 	if err != nil {
-		return nil, fmt.Errorf("list the network namespaces: %w", err)
+		return nil, err
 	}
 	for _, id := range sortedSet(append(ids, listed...)) {
 		s, err := h.readSandbox(id)
@@ -59,7 +59,7 @@ func (h *Host) nodeView(families []uint8) (v *ipam.View, err error) {
 	if v.Blind = h.blind; h.conn == nil {
 		return v, nil
 	}
-	if v.NodeAddrs, err = h.conn.addrs(ipam.NoNSID, families); err != nil {
+	if v.NodeAddrs, err = h.conn.appendAddrs(nil, ipam.NoNSID, families); err != nil {
 		return nil, fmt.Errorf("read the node's addresses: %w", err)
 	}
 	return v, nil
@@ -84,7 +84,7 @@ func (h *Host) readSandbox(id ipam.NSID) (s ipam.Sandbox, err error) {
 	if s.Stamps, err = h.conn.stamps(id); err != nil {
 		return s, err
 	}
-	if s.Addrs, err = h.conn.addrs(id, bothFamilies); err != nil {
+	if s.Addrs, err = h.conn.appendAddrs(nil, id, bothFamilies); err != nil {
 		return s, err
 	}
 	if len(s.Stamps) == 0 && !slices.ContainsFunc(s.Addrs, netip.Addr.IsGlobalUnicast) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/host-ledger/host-ledger/internal/kernel"
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
 )
@@ -42,7 +43,7 @@ type adder struct {
 	report   *Report                      // of the pass under the lock now held, if one ran
 	needPass bool                         // before the next pick
 	avoid    map[netip.Addr][]ipam.Holder // seen in use by others
-	scan     chan scanResult              // running since the stamp
+	scan     *kernel.Scan                 // running since the stamp
 	patience []time.Duration              // the waits left before a refusal is final
 }
 
@@ -118,8 +119,8 @@ func (a *adder) reserve(st *store.Store) error {
 			err = a.pick(st)
 		}
 	}
-	if err != nil {
-		a.awaitScan()
+	if err != nil && a.scan != nil {
+		_, _ = a.finishScan() // only to have the host to itself again
 	}
 	return err
 }

@@ -154,7 +154,7 @@ func (d *deleter) adoptedHere(tx *store.Tx) []ipam.Lease {
 }
 
 func (d *deleter) unstampAt(path string) {
-	if ns, err := kernel.OpenNamespace(path); err == nil {
+	if ns, err := d.host.OpenNamespace(path); err == nil {
 		defer ns.Close()
 		d.unstamped = d.unstamp(ns)
 	}

@@ -50,7 +50,7 @@ func (n Network) begin() *call {
 // path leads to the node's own namespace instead.
 func (c *call) enter(a Attachment) (isNode bool) {
 	c.owner = a.Owner
-	ns, err := kernel.OpenNamespace(a.Netns)
+	ns, err := c.host.OpenNamespace(a.Netns)
 	if err != nil {
 		return false
 	}

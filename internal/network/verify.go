@@ -20,42 +20,30 @@ var errInUse = errors.New("is in use")
 // to withdraw. One that does not has answered already, and keeps the address.
 var rivalWaits = []time.Duration{2 * time.Millisecond, 6 * time.Millisecond, 16 * time.Millisecond, 40 * time.Millisecond}
 
-type scanResult struct {
-	view *ipam.View
-	err  error
-}
-
 // startScan looks at the node while the commit waits for the disk.
 func (a *adder) startScan() {
-	if a.Pool.LiveCheck == ipam.CheckOff {
-		return
+	if a.Pool.LiveCheck != ipam.CheckOff {
+		a.scan = a.host.StartScan(a.grants, a.lease.Evidence.NSID, a.Pool.LiveCheck)
 	}
-	a.scan = make(chan scanResult, 1)
-	go func(results chan<- scanResult, grants []ipam.Grant, own ipam.NSID) {
-		view, err := a.host.Scan(grants, own, a.Pool.LiveCheck)
-		results <- scanResult{view, err}
-	}(a.scan, a.grants, a.lease.Evidence.NSID)
 }
 
-func (a *adder) awaitScan() (result scanResult) {
-	if a.scan != nil {
-		result, a.scan = <-a.scan, nil
-	}
-	return result
+func (a *adder) finishScan() (*ipam.View, error) {
+	defer func() { a.scan = nil }()
+	return a.scan.Finish()
 }
 
 // verify returns nil if the grants can be answered.
 func (a *adder) verify() error {
 	for round := 0; a.scan != nil; round++ {
-		result := a.awaitScan()
-		if result.err != nil {
-			return fmt.Errorf("check the pick against the kernel: %w", result.err)
+		view, err := a.finishScan()
+		if err != nil {
+			return fmt.Errorf("check the pick against the kernel: %w", err)
 		}
-		if result.view.Blind != "" {
-			a.warn("the pick was not checked against the pods: %s", result.view.Blind)
+		if view.Blind != "" {
+			a.warn("the pick was not checked against the pods: %s", view.Blind)
 		}
 		a.avoid = nil
-		a.noteRivals(result.view, a.self(result.view))
+		a.noteRivals(view, a.self(view))
 		addr, rivals := a.contested()
 		if len(rivals) == 0 {
 			break

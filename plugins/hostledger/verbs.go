@@ -3,11 +3,9 @@ package hostledger
 import (
 	"errors"
 	"io"
-	"net"
 	"os"
 
 	"github.com/containernetworking/cni/pkg/types"
-	current "github.com/containernetworking/cni/pkg/types/100"
 	"golang.org/x/sys/unix"
 
 	"github.com/host-ledger/host-ledger/internal/netconf"
@@ -54,20 +52,8 @@ func (c *call) add() error {
 	if err != nil {
 		return err
 	}
-	result, err := resultOf(grants, conf.Routes, dns).GetAsVersion(c.doc.Version())
-	c.answer = func(w io.Writer) error { return result.PrintTo(w) }
-	return err
-}
-
-func resultOf(grants []ipam.Grant, routes []*types.Route, dns types.DNS) types.Result {
-	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, Routes: routes, DNS: dns}
-	for _, g := range grants {
-		result.IPs = append(result.IPs, &current.IPConfig{
-			Address: net.IPNet{IP: g.Addr.AsSlice(), Mask: net.CIDRMask(g.Subnet.Bits(), g.Addr.BitLen())},
-			Gateway: g.Gateway.AsSlice(),
-		})
-	}
-	return result
+	c.answer = func(w io.Writer) error { return result{grants, conf.Routes, dns}.printTo(w, c.doc.Version()) }
+	return nil
 }
 
 // abandoned reports whether the caller has died. A runtime's timeout kills the
