@@ -33,10 +33,13 @@ func (p *planner) adoptStamps() {
 func (p *planner) weigh(st Stamp, s Sandbox) int {
 	weight := 0
 	if slices.ContainsFunc(st.Addrs, func(a netip.Addr) bool { return p.records[a].Owner.Covers(st.Owner) }) {
-		weight += 2
+		weight += 4
+	}
+	if c := p.view.Caller; c != nil && c.NSID == s.NSID && c.Owner == st.Owner {
+		weight++
 	}
 	if !slices.ContainsFunc(st.Addrs, func(a netip.Addr) bool { return !slices.Contains(s.Addrs, a) }) {
-		weight++
+		weight += 2
 	}
 	return weight
 }

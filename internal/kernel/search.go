@@ -16,33 +16,52 @@ var pinFolders = []string{"/run/netns", "/var/run/netns", "/run/docker/netns"}
 // that nothing gave one, such as a macvlan pod that host-local served. Whatever
 // cannot be opened is passed over: a search by path never proves an absence.
 func (h *Host) search() (ids []ipam.NSID) {
+	h.eachByPath(func(ns *Namespace, pinned bool) {
+		if pinned || h.isNeighbour(ns) {
+			id, _ := h.Identify(ns) // NoNSID on failure
+			ids = append(ids, id)
+		}
+	})
+	return ids
+}
+
+// Locate returns a path to each sandbox that has one in sight, so that an
+// operator can find it.
+func Locate() map[ipam.NSID]string {
+	h := OpenHost()
+	defer h.Close()
+	paths := map[ipam.NSID]string{}
+	h.eachByPath(func(ns *Namespace, _ bool) { paths[h.NSID(ns)] = ns.path })
+	delete(paths, ipam.NoNSID)
+	return paths
+}
+
+// eachByPath visits every namespace in sight but the host's, once: the pinned
+// ones first, then those of processes.
+func (h *Host) eachByPath(visit func(ns *Namespace, pinned bool)) {
 	seen := map[uint64]bool{}
-	visit := func(path string, counts func(*Namespace) bool) {
+	try := func(path string, pinned bool) {
 		var st unix.Stat_t
 		if unix.Stat(path, &st) != nil || seen[st.Ino] {
 			return
 		}
-		ns, err := h.OpenNamespace(path)
-		if err != nil {
-			return
-		}
-		defer ns.Close()
-		if seen[ns.Inode] = true; !h.Is(ns) && counts(ns) {
-			id, _ := h.Identify(ns) // NoNSID on failure
-			ids = append(ids, id)
+		if ns, err := h.OpenNamespace(path); err == nil {
+			defer ns.Close()
+			if seen[ns.Inode] = true; !h.Is(ns) {
+				visit(ns, pinned)
+			}
 		}
 	}
 	for _, folder := range pinFolders {
 		for _, name := range namesIn(folder) {
-			visit(folder+"/"+name, func(*Namespace) bool { return true })
+			try(folder+"/"+name, true)
 		}
 	}
 	for _, name := range namesIn("/proc") {
 		if '0' <= name[0] && name[0] <= '9' {
-			visit("/proc/"+name+"/ns/net", h.isNeighbour)
+			try("/proc/"+name+"/ns/net", false)
 		}
 	}
-	return ids
 }
 
 func namesIn(folder string) []string {

@@ -35,10 +35,11 @@ type AddRequest struct {
 type adder struct {
 	*call
 	AddRequest
-	lease   ipam.Lease   // as it will be stored, but for its addresses
-	earlier []netip.Addr // what the attachment had before
-	grants  []ipam.Grant
-	fresh   []netip.Addr // what this call has taken, and must give back if it fails
+	lease    ipam.Lease   // as it will be stored, but for its addresses
+	earlier  []netip.Addr // what the attachment had before
+	answered []netip.Addr // what its stamp bore before this call; the pod may be using it
+	grants   []ipam.Grant
+	fresh    []netip.Addr // what this call has taken, and must give back if it fails
 
 	report   *Report                      // of the pass under the lock now held, if one ran
 	needPass bool                         // before the next pick
@@ -95,8 +96,11 @@ func (a *adder) prepare() error {
 		if ev.NSID, err = a.host.Identify(a.sandbox); err != nil {
 			a.warn("%v", err)
 		}
-		// A stamp that the ledger has lost still tells a repeated ADD. Stamp reports any failure.
-		a.earlier, _ = a.sandbox.Stamped(a.Name, a.Owner)
+		// A stamp tells a repeated ADD even if the ledger has lost it. Stamp reports any failure.
+		a.answered, _ = a.sandbox.Stamped(a.Name, a.Owner)
+		if a.earlier = a.answered; len(a.answered) > 0 {
+			a.patience = racerWaits
+		}
 	}
 	return nil
 }
@@ -128,8 +132,22 @@ func (a *adder) reserve(st *store.Store) error {
 func (a *adder) reconcile(st *store.Store) (err error) {
 	if a.report, err = a.autoPass(st); err == nil {
 		a.noteRivals(a.report.View, a.report.View.Caller)
+		a.answered = slices.DeleteFunc(slices.Clone(a.answered), a.neverAnswered)
 	}
 	return err
+}
+
+// neverAnswered reports whether a stamped address is on somebody else's
+// interface and not on ours, as when an ADD was killed before its scan.
+func (a *adder) neverAnswered(addr netip.Addr) bool {
+	return !slices.Contains(a.report.View.Caller.Addrs, addr) && slices.ContainsFunc(a.avoid[addr], func(h ipam.Holder) bool { return h.Applied })
+}
+
+// request insists on the addresses that were answered before: to move a pod
+// off one would free an address that it still uses.
+func (a *adder) request(cursors []netip.Addr) ipam.Request {
+	offered := slices.DeleteFunc(slices.Clone(a.answered), func(addr netip.Addr) bool { return !a.Pool.Offers(addr) })
+	return ipam.Request{Wanted: slices.Concat(a.Wanted, offered), Earlier: a.earlier, Cursors: cursors}
 }
 
 func (a *adder) pick(st *store.Store) error {
@@ -169,15 +187,15 @@ func (a *adder) choose(st *store.Store, tx *store.Tx) (refusal *ipam.Refusal, er
 	if err != nil {
 		return nil, err
 	}
-	behind := a.behind(tx, cursors)
 	held, holds := tx.LeaseOf(a.Owner)
+	behind := a.behind(tx, cursors) || slices.ContainsFunc(a.answered, func(addr netip.Addr) bool { return !held.Holds(addr) })
 	if a.grants, a.lease.Addrs = nil, held.Addrs; holds {
 		a.earlier = held.Addrs
 	}
 	if holds && !a.sameSandbox(held) {
 		refusal = a.Pool.RefuseRepeat(held, a.Wanted)
 	} else if !behind || a.report != nil {
-		a.grants, refusal = a.Pool.Pick(ipam.Request{Wanted: a.Wanted, Earlier: a.earlier, Cursors: cursors}, func(addr netip.Addr) bool {
+		a.grants, refusal = a.Pool.Pick(a.request(cursors), func(addr netip.Addr) bool {
 			if a.avoid[addr] != nil || tx.Leased(addr) {
 				return a.avoid[addr] != nil || !held.Holds(addr)
 			}
@@ -213,7 +231,7 @@ func (a *adder) sameSandbox(held ipam.Lease) bool {
 func (a *adder) take(tx *store.Tx) {
 	var addrs []netip.Addr
 	for _, g := range a.grants {
-		if addrs = append(addrs, g.Addr); !a.lease.Holds(g.Addr) {
+		if addrs = append(addrs, g.Addr); !a.lease.Holds(g.Addr) && !slices.Contains(a.answered, g.Addr) {
 			a.fresh = append(a.fresh, g.Addr)
 		}
 	}

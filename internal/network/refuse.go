@@ -16,6 +16,10 @@ import (
 // way, an ADD waits this long, unlocked, and looks again before it refuses.
 var dyingWaits = []time.Duration{30 * time.Millisecond, 70 * time.Millisecond}
 
+// racerWaits take their place in a repeated ADD, which also gives a racer for
+// its address the time to withdraw.
+var racerWaits = []time.Duration{30 * time.Millisecond, 70 * time.Millisecond, 200 * time.Millisecond, 700 * time.Millisecond}
+
 var errMayBeDying = errors.New("a sandbox stands in the way")
 
 // refuse makes a refusal final and explains it, unless waiting might help.
