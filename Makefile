@@ -26,6 +26,7 @@ demo: build tools
 
 test: build tools
 	go test -count=1 -timeout 30m ./...
+	go -C tests/prometheus test -count=1 ./...
 
 soak: build tools
 	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v -run 'Model|Soak' ./ipam ./tests/node

@@ -24,7 +24,7 @@ func (t *tool) listCommand() *cobra.Command {
 	return t.withScope(&cobra.Command{
 		Use:   "list [NETWORK...]",
 		Short: "List the leased addresses, with the verdict on each",
-		Long: `List every leased address with its holder, its state and the reason for that state.
+		Long: `List every leased address with its holder, its state and, unless it is alive, why.
 Networks that are still on host-local are listed too. It changes nothing.
 
 gc releases the dead leases. One that is unknown stays until its DEL, or until you
@@ -61,6 +61,9 @@ func (t *tool) printListings(all []listing) {
 	tab := newTable(networkColumn(), column{title: "ADDRESS"}, holderColumn(),
 		column{title: "STATE"}, column{title: "AGE", right: true}, column{title: "REASON"})
 	for _, l := range all {
+		if l.State == ipam.Alive {
+			l.Reason = "" // which leaves room for the pods' names, and lets the others stand out
+		}
 		tab.add(cell{text: l.Network}, cell{text: l.Address.String()}, cell{text: l.brief()},
 			cell{string(l.State), colourOf(l.State)}, cell{text: age(l.Since)}, cell{text: l.Reason})
 	}

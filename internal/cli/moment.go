@@ -44,8 +44,10 @@ func parseMoment(text string, now time.Time) (moment, error) {
 		switch {
 		case err != nil:
 			continue
-		case t.Year() == 0:
+		case !strings.HasPrefix(form.layout, "2006"):
 			t = latest(t, now)
+		case t.Unix() < 0:
+			continue
 		case t.After(now):
 			return moment{}, errors.New("that is in the future")
 		}

@@ -35,6 +35,7 @@ func Main(version string, args []string) int {
 	root := t.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(t.out)
+	refuseUnknownTopics(root)
 	cmd, usageErr := root.ExecuteC()
 	t.flush()
 	switch {
@@ -83,6 +84,24 @@ Exit codes: 0 success, 1 failure or findings, 2 wrong usage.`,
 		t.versionCommand(),
 	)
 	return root
+}
+
+// refuseUnknownTopics mends cobra's own two commands, which answer a mistyped
+// argument with their help and a success.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, topic []string) error {
+				_, _, err := root.Find(topic)
+				return err
+			}
+		case "completion":
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 }
 
 // run makes a command's body. Its error is a failure, exit 1; whatever cobra

@@ -37,7 +37,7 @@ const (
 // withScope adds the flags that every command on networks has.
 func (t *tool) withScope(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.Flags()
-	flags.Var((*pathFlag)(&t.scope.DataDir), "data-dir", "only the networks kept in this `folder` (default "+netconf.DefaultDataDir+"\nand every dataDir that the configs name)")
+	flags.Var((*pathFlag)(&t.scope.DataDir), "data-dir", "only the networks kept in this `folder` (default: those in\n"+netconf.DefaultDataDir+" and in the configs' dataDir)")
 	flags.Var((*pathFlag)(&t.scope.ConfDir), "conf-dir", "the `folder` of network configs (default "+confdir.Default+")")
 	flags.Var((*durationFlag)(&t.scope.lockTimeout), "lock-timeout", "how long to wait for a network's lock (default: its\nconfig's lockTimeout, or 30s)")
 	_ = cmd.MarkFlagDirname("data-dir") // fails only for a flag that does not exist

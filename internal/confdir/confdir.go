@@ -64,28 +64,57 @@ func filesIn(dir string, extensions ...string) ([]string, error) {
 	return paths, err
 }
 
-func (f *File) readList() error {
-	var list struct {
-		Name        string          `json:"name"`
-		Plugins     []plugin        `json:"plugins"`
-		OnlyInlined json.RawMessage `json:"loadOnlyInlinedPlugins"` // true or "true"
+// A list is a .conflist. Some keys are here only to have their types checked.
+type list struct {
+	Name         string    `json:"name"`
+	CNIVersion   string    `json:"cniVersion"`
+	CNIVersions  []string  `json:"cniVersions"`
+	DisableCheck looseBool `json:"disableCheck"`
+	DisableGC    looseBool `json:"disableGC"`
+	OnlyInlined  looseBool `json:"loadOnlyInlinedPlugins"`
+	Plugins      inlined   `json:"plugins"`
+}
+
+// A looseBool may be written as a string too.
+type looseBool bool
+
+func (b *looseBool) UnmarshalJSON(data []byte) error {
+	word := strings.ToLower(strings.Trim(string(data), `"`))
+	if *b = word == "true"; !*b && word != "false" {
+		return fmt.Errorf("%s is neither true nor false", netconf.Clip(string(data)))
 	}
-	if err := decodeFile(f.Path, &list); err != nil {
+	return nil
+}
+
+// The inlined plugins may be absent, but not empty.
+type inlined []plugin
+
+func (i *inlined) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*[]plugin)(i))
+	if err == nil && len(*i) == 0 {
+		return errors.New("its list of plugins is empty")
+	}
+	return err
+}
+
+func (f *File) readList() (err error) {
+	var l list
+	if err := decodeFile(f.Path, &l); err != nil {
 		return err
 	}
-	if err := f.setName(list.Name); err != nil {
+	if err := f.setName(l.Name); err != nil {
 		return err
 	}
-	for _, p := range list.Plugins {
+	for _, p := range l.Plugins {
 		if err := f.add(f.Path, p); err != nil {
 			return err
 		}
 	}
-	more, err := 0, error(nil)
-	if !strings.EqualFold(strings.Trim(string(list.OnlyInlined), `"`), "true") {
+	more := 0
+	if !l.OnlyInlined {
 		more, err = f.readSubfolder()
 	}
-	if err == nil && len(list.Plugins)+more == 0 {
+	if err == nil && len(l.Plugins)+more == 0 {
 		return fmt.Errorf("%s: it has no plugins", f.Path)
 	}
 	return err
@@ -163,9 +192,10 @@ func decodeFile[T any](path string, into *T) error {
 		return fmt.Errorf("%s: it holds a JSON %s, not an object", path, wrong.Value)
 	case errors.As(err, &wrong):
 		return fmt.Errorf("%s: %s cannot be a JSON %s", path, wrong.Field, wrong.Value)
-	default:
-		return err
+	case err != nil:
+		return fmt.Errorf("%s: %w", path, err)
 	}
+	return nil
 }
 
 // readFile neither blocks on a pipe nor reads without end.

@@ -123,13 +123,17 @@ func (e examination) duplicates() Finding {
 		Remedy: "recreate all but one of its pods (kubectl get pods -A -o wide shows which have it), once the network is on host-ledger",
 	}
 	for _, d := range e.kept.Duplicates(e.Name) {
-		places := make([]string, len(d.Holders))
-		for i, h := range d.Holders {
-			places[i] = network.Place(h, e.paths()[h.NSID])
-		}
-		f.Details = append(f.Details, fmt.Sprintf("%s is %s", d.Addr, strings.Join(places, " and ")))
+		f.Details = append(f.Details, e.locate(d.Addr, d.Holders))
 	}
 	return f
+}
+
+func (e examination) locate(addr netip.Addr, holders []ipam.Holder) string {
+	places := make([]string, len(holders))
+	for i, h := range holders {
+		places[i] = network.Place(h, e.paths()[h.NSID])
+	}
+	return fmt.Sprintf("%s is %s", addr, strings.Join(places, " and "))
 }
 
 func (e examination) unleased() Finding {
@@ -137,11 +141,11 @@ func (e examination) unleased() Finding {
 		Check: Unleased, Problem: "a live address has no lease, so host-local would hand it out again",
 		Remedy: "host-ledger recover " + e.args + " adopts it and writes its record",
 	}
-	known := e.known()
+	known, holders := e.known(), e.View.Holders(e.Name, ipam.CheckNode)
 	for _, l := range e.kept.Leases {
 		for _, addr := range l.Addrs {
 			if !known[addr] {
-				f.Details = append(f.Details, fmt.Sprintf("%s: %s", addr, e.Judge.Verdict(l).Reason))
+				f.Details = append(f.Details, e.locate(addr, holders[addr]))
 			}
 		}
 	}

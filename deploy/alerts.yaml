@@ -1,0 +1,65 @@
+# Prometheus alert rules for the file that `host-ledger gc --metrics-file` writes.
+# They assume that gc runs every five minutes. docs/runbook.md has the remedies.
+groups:
+  - name: host-ledger
+    rules:
+      - alert: HostLedgerDuplicateAddress
+        expr: host_ledger_duplicate_addresses > 0
+        for: 6m
+        labels:
+          severity: critical
+        annotations:
+          summary: Pods of {{ $labels.network }} on {{ $labels.instance }} share an address.
+          description: Run host-ledger doctor there, and recreate all but one of the pods.
+
+      - alert: HostLedgerPoolFull
+        expr: increase(host_ledger_refusals_total{reason="full"}[15m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Pods on {{ $labels.instance }} cannot start, because {{ $labels.network }} has no free address.
+          description: Run host-ledger list there. Release the unknown leases that are gone, or add a range.
+
+      - alert: HostLedgerPoolNearlyFull
+        expr: host_ledger_free_addresses / host_ledger_capacity_addresses < 0.2
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Only {{ $value | humanizePercentage }} of {{ $labels.network }} on {{ $labels.instance }} is free.
+          description: Run host-ledger status there.
+
+      - alert: HostLedgerUnreadable
+        expr: host_ledger_up == 0
+        for: 6m
+        labels:
+          severity: critical
+        annotations:
+          summary: The state of {{ $labels.network }} on {{ $labels.instance }} cannot be read.
+          description: A stuck lock or a failing disk stops new pods too. Run host-ledger doctor there.
+
+      - alert: HostLedgerRebuilt
+        expr: increase(host_ledger_rebuilds_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The ledger of {{ $labels.network }} on {{ $labels.instance }} was damaged, and has been rebuilt.
+          description: host-ledger status gives the cause. Check the disk.
+
+      - alert: HostLedgerBlind
+        expr: host_ledger_blind == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: gc on {{ $labels.instance }} cannot tell which sandboxes of {{ $labels.network }} are gone.
+          description: Run it in the runtime's network namespace, with CAP_NET_ADMIN.
+
+      - alert: HostLedgerNoPass
+        expr: time() - host_ledger_last_pass_timestamp_seconds > 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: gc has not run on {{ $labels.network }} of {{ $labels.instance }} for over an hour.
+          description: The other metrics may be as old. Check its cron job, timer or DaemonSet.

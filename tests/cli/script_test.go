@@ -1,0 +1,64 @@
+// Package cli_test runs the operator's tool on throwaway nodes.
+package cli_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/sys/unix"
+
+	"github.com/host-ledger/host-ledger/internal/testnode"
+)
+
+// TestScript runs each script on a node of its own, whose /etc/cni/net.d is the
+// script's net.d. HOST_LEDGER_UPDATE=1 rewrites the expected outputs.
+func TestScript(t *testing.T) {
+	scripts, err := filepath.Glob("../../testdata/script/*.txtar")
+	if err != nil || len(scripts) == 0 {
+		t.Fatalf("no scripts: %v", err)
+	}
+	for _, script := range scripts {
+		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
+			t.Parallel()
+			testnode.Run(t, func(n *testnode.Node) {
+				n.Must(unix.Mount("tmpfs", "/etc", "tmpfs", 0, ""))
+				s := &stage{node: n, networks: map[string]testnode.Network{}, pods: map[string]*testnode.Pod{}}
+				testscript.RunT(inline{t}, testscript.Params{
+					Files: []string{script}, Setup: setUp, Cmds: s.commands(), Condition: condition,
+					UpdateScripts: os.Getenv("HOST_LEDGER_UPDATE") == "1",
+				})
+			})
+		})
+	}
+}
+
+func setUp(env *testscript.Env) error {
+	env.Setenv("PATH", testnode.BinDir+":"+env.Getenv("PATH"))
+	env.Setenv("TZ", "UTC")
+	env.Setenv("DATA", testnode.DefaultDataDir)
+	if err := os.Mkdir("/etc/cni", 0o755); err != nil {
+		return err
+	}
+	return os.Symlink(filepath.Join(env.WorkDir, "net.d"), "/etc/cni/net.d")
+}
+
+// condition offers [durable]: the machine's scratch folder is on a disk, so that
+// a healthy node has no finding at all.
+func condition(name string) (bool, error) {
+	if name != "durable" {
+		return false, os.ErrInvalid
+	}
+	var st unix.Statfs_t
+	err := unix.Statfs(filepath.Dir(testnode.DefaultDataDir), &st)
+	return st.Type != unix.TMPFS_MAGIC && st.Type != unix.OVERLAYFS_SUPER_MAGIC, err
+}
+
+// inline runs the script on the test's own goroutine, where the node may fail it.
+type inline struct{ *testing.T }
+
+func (t inline) Run(_ string, f func(testscript.T)) { f(t) }
+func (inline) Parallel()                            {}
+func (inline) Verbose() bool                        { return false }
