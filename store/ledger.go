@@ -90,6 +90,12 @@ func (s *Store) Transact(fn func(*Tx) error) error {
 	return s.dir.wrap("use", ledgerFile, err)
 }
 
+// Sync makes durable what a transaction has just read: a process that was
+// killed in its commit may have left that in the page cache alone.
+func (s *Store) Sync() error {
+	return s.dir.wrap("sync", ledgerFile, unix.Fdatasync(int(s.ledger.file.Fd())))
+}
+
 func (s *Store) begin() *Tx {
 	if s.ledger == nil {
 		s.openLedger()
@@ -175,6 +181,7 @@ func keepRoom(file *os.File, pages *pageFile) error {
 	if pages.size >= used+room {
 		return nil
 	}
+	// Page by page: larger writes make larger folios, which every later commit would write whole.
 	zeros := make([]byte, pages.pageSize)
 	for at := used; at < used+room+room/2; at += pages.pageSize {
 		if _, err := file.WriteAt(zeros, at); err != nil {

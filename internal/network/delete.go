@@ -15,6 +15,7 @@ import (
 type deleter struct {
 	*call
 	unstamped bool
+	byScript  bool // the call looks like one for a reservation
 	reserved  bool // as far as is known, the lease is a plain reservation
 }
 
@@ -26,6 +27,7 @@ func (n Network) Delete(a Attachment) error {
 	defer d.end()
 	d.enter(a)
 	d.reserved = d.sandbox == nil && a.Netns != "" && !meansSandbox(a.Netns)
+	d.byScript = d.reserved || a.Netns == "" && !a.Owner.OfRuntime()
 	// The stamp goes first, or a pass could adopt the lease again from it.
 	if d.sandbox != nil && d.Pool.LiveCheck != ipam.CheckOff {
 		d.unstamped = d.unstamp(d.sandbox)
@@ -79,12 +81,7 @@ func (d *deleter) release(st *store.Store, passIfOverdue bool) error {
 			return errNeedsPass
 		}
 		if !holds {
-			for _, l := range d.adoptedHere(tx) {
-				if _, err := release(st, tx, ipam.Change{Lease: l, Cause: ipam.Deleted, Reason: "DEL by " + d.owner.String()}); err != nil {
-					return err
-				}
-			}
-			return d.removeStrayRecords(st)
+			return d.releaseUnlisted(st, tx)
 		}
 		inStep, err := release(st, tx, ipam.Change{Lease: held, Cause: ipam.Deleted, Reason: "DEL"})
 		if err == nil && !inStep {
@@ -92,6 +89,21 @@ func (d *deleter) release(st *store.Store, passIfOverdue bool) error {
 		}
 		return err
 	})
+}
+
+// releaseUnlisted is a DEL for an attachment that the ledger does not have by name.
+func (d *deleter) releaseUnlisted(st *store.Store, tx *store.Tx) error {
+	for _, l := range d.adoptedHere(tx) {
+		if _, err := release(st, tx, ipam.Change{Lease: l, Cause: ipam.Deleted, Reason: "DEL by " + d.owner.String()}); err != nil {
+			return err
+		}
+	}
+	if err := d.removeStrayRecords(st); err != nil || !d.byScript {
+		return err
+	}
+	// This may repeat a DEL that was killed, and no boot would end a reservation that came back.
+	d.reserved = true
+	return st.Sync()
 }
 
 // release ends a lease and removes those of its records that are its own. It

@@ -88,8 +88,8 @@ func (r *powerRig) killAndCut(s scene, steps []op, at int, followUp bool) {
 	}
 	r.must(r.disk.cutPower())
 	r.boot()
-	// A known limit: a DEL that finds nothing to release does not sync the commit of the one that was killed.
-	unsynced := mv.verb == testnode.Del && at == len(steps)-1
+	// A pod's repeated DEL does not sync the commit of the one that was killed. The boot ends that lease.
+	unsynced := mv.verb == testnode.Del && mv.pods[0].NetNS != testnode.Reservation("").NetNS && at == len(steps)-1
 	if unsynced {
 		r.interrupted(mv)
 	}
