@@ -43,8 +43,11 @@ func (t *tool) doctor(names []string) error {
 		return err
 	}
 	inv.Networks = t.choose(inv, names, hostLocalToo)
-	for i := range inv.Networks {
+	for i, n := range inv.Networks {
 		inv.Networks[i].LockTimeout = cmp.Or(t.scope.lockTimeout, stuckAfter)
+		if !n.Managed && len(n.Pool.Sets) == 0 {
+			t.warn("%s: no config gives its ranges, so only the addresses that have a record are checked", n.Name)
+		}
 	}
 	findings := doctor.Examine(inv)
 	t.failed = t.failed || len(findings) > 0
@@ -71,6 +74,9 @@ func (t *tool) printFinding(f doctor.Finding) {
 		t.say("  - and %d more, which --json lists", more)
 	}
 	t.printField("  remedy: ", f.Remedy)
+	if f.Command != "" {
+		t.say("  run:    %s", f.Command) // never wrapped, so that it can be pasted
+	}
 	t.say("")
 }
 

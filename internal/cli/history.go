@@ -144,13 +144,13 @@ func (h *historian) printTenures(tenures []tenure) error {
 	if h.json {
 		return printArray(h.tool, tenures)
 	}
-	tab := newTable(networkColumn(), column{title: "ADDRESS"}, holderColumn(), column{title: "FROM"}, column{title: "UNTIL"})
+	tab := newTable(networkColumn(), column{title: "ADDRESS"}, holderColumn(), column{title: "HELD"})
 	for _, t := range tenures {
-		until := "still leased"
+		held := "since " + clock(t.From) + ", still leased"
 		if !t.Until.IsZero() {
-			until = clock(t.Until) + ": " + t.Reason
+			held = clock(t.From) + " to " + clock(t.Until) + ": " + t.Reason
 		}
-		tab.add(cell{text: t.Network}, cell{text: t.Address.String()}, cell{text: t.brief()}, cell{text: clock(t.From)}, cell{text: until})
+		tab.add(cell{text: t.Network}, cell{text: t.Address.String()}, cell{text: t.brief()}, cell{text: held})
 	}
 	h.printTableOr(tab, "No lease is known at "+clock(h.at.start)+".")
 	return nil

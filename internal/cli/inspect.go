@@ -37,8 +37,9 @@ func warnIfBlind(n target, r *network.Report) {
 // A surveyed network is one whose snapshot has been taken.
 type surveyed struct {
 	target
-	snapshot *network.Snapshot
-	report   *network.Report // of a pass that releases nothing
+	snapshot   *network.Snapshot
+	report     *network.Report // of a pass that releases nothing
+	duplicates map[netip.Addr]bool
 }
 
 // A holding is one leased address, with all that is known around it.
@@ -48,13 +49,25 @@ type holding struct {
 	addr  netip.Addr
 }
 
+func survey(n target) (*surveyed, error) {
+	snapshot, err := inspect(n)
+	if err != nil {
+		return nil, err
+	}
+	s := &surveyed{n, snapshot, snapshot.Preview(ipam.Policy{KeepAll: true}), map[netip.Addr]bool{}}
+	for _, d := range s.report.Duplicates(n.Name) {
+		s.duplicates[d.Addr] = true
+	}
+	warnIfBlind(n, s.report)
+	return s, nil
+}
+
+// surveyAll leaves out the networks that cannot be read, and reports them.
 func (t *tool) surveyAll(networks []target) (all []*surveyed) {
 	t.each(networks, func(n target) error {
-		s, err := inspect(n)
+		s, err := survey(n)
 		if err == nil {
-			report := s.Preview(ipam.Policy{KeepAll: true})
-			warnIfBlind(n, report)
-			all = append(all, &surveyed{n, s, report})
+			all = append(all, s)
 		}
 		return err
 	})

@@ -18,6 +18,8 @@ type listing struct {
 	Reason string      `json:"reason"`
 	Origin ipam.Origin `json:"origin"`
 	Since  time.Time   `json:"since"`
+
+	duplicate bool
 }
 
 func (t *tool) listCommand() *cobra.Command {
@@ -54,18 +56,26 @@ func (t *tool) list(names []string) error {
 
 func (h holding) listing() listing {
 	v := h.verdict()
-	return listing{h.Name, h.addr, ownerOf(*h.lease), v.State, v.Reason, h.lease.Origin, h.lease.Since.UTC()}
+	return listing{h.Name, h.addr, ownerOf(*h.lease), v.State, v.Reason, h.lease.Origin, h.lease.Since.UTC(), h.duplicates[h.addr]}
 }
 
 func (t *tool) printListings(all []listing) {
 	tab := newTable(networkColumn(), column{title: "ADDRESS"}, holderColumn(),
 		column{title: "STATE"}, column{title: "AGE", right: true}, column{title: "REASON"})
 	for _, l := range all {
-		if l.State == ipam.Alive {
-			l.Reason = "" // which leaves room for the pods' names, and lets the others stand out
-		}
 		tab.add(cell{text: l.Network}, cell{text: l.Address.String()}, cell{text: l.brief()},
-			cell{string(l.State), colourOf(l.State)}, cell{text: age(l.Since)}, cell{text: l.Reason})
+			cell{string(l.State), colourOf(l.State)}, cell{text: age(l.Since)}, l.remark())
 	}
 	t.printTableOr(tab, "No leases.")
+}
+
+// remark is empty where all is well, which leaves room for the pods' names and lets the rest stand out.
+func (l listing) remark() cell {
+	switch {
+	case l.duplicate:
+		return cell{"duplicate: more than one namespace has it", red}
+	case l.State == ipam.Alive:
+		return cell{}
+	}
+	return cell{text: l.Reason}
 }

@@ -141,6 +141,9 @@ func (t *tool) printDetail(d detail) {
 	if len(d.Evidence.Seen) == 0 {
 		field("Kernel", "not seen on any interface or in any stamp")
 	}
+	if d.duplicate {
+		t.printWrapped("Warning    ", 11, d.remark())
+	}
 }
 
 func (e evidence) ledger() string {

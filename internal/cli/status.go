@@ -88,7 +88,7 @@ func (s *surveyed) status() networkStatus {
 	status := networkStatus{
 		Network: s.Name, DataDir: s.DataDir, Ledger: "ok", LastPass: state.LastPass.UTC(),
 		Rebuilds: state.Counts.Rebuilds, LastRebuild: state.LastRebuild.UTC(), RebuildReason: state.RebuildReason,
-		Duplicates: len(s.report.Duplicates(s.Name)), RangeSets: []setStatus{},
+		Duplicates: len(s.duplicates), RangeSets: []setStatus{},
 	}
 	if errors.Is(s.snapshot.LedgerErr, store.ErrDamaged) {
 		status.Ledger = "damaged"

@@ -9,11 +9,12 @@ import (
 const (
 	screenWidth = 100
 	gap         = "  "
-	minWrap     = 24 // a last column narrower than this puts long cells on a line of their own
+	minWrap     = 24 // the narrowest column in which text is wrapped
 )
 
 // A column that has a max is never wider, and gives up more to make the table
-// fit. Its cells are then cut short in the middle. The last column's are wrapped.
+// fit. Its cells are then cut short in the middle. The last column's are wrapped
+// once, or else moved to a line of their own.
 type column struct {
 	title string
 	max   int
@@ -91,7 +92,7 @@ func (t *tool) printTable(tab *table) {
 			line, used = line+before+t.paint(row[i].colour, text)+after+gap, used+w+len(gap)
 		}
 		last := row[len(widths)]
-		if left := screenWidth - used; left < min(width(last.text), minWrap) {
+		if left := screenWidth - used; width(last.text) > left && (left < minWrap || len(wrap(last.text, left)) > 2) {
 			fmt.Fprintln(t.out, strings.TrimRight(line, " "))
 			line, used = gap+gap, 2*len(gap)
 		}

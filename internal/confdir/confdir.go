@@ -30,7 +30,7 @@ type File struct {
 	Plugins []Plugin
 	// Slips names the keys that look misspelt, and are ignored, with their files.
 	Slips []string
-	// Err says why a runtime could not load the file, and names it.
+	// Err says why the file is of no use, and names it.
 	Err error
 }
 
@@ -165,7 +165,10 @@ func (f *File) add(path string, p plugin) error {
 	for _, slip := range p.slips() {
 		f.Slips = append(f.Slips, path+": "+slip)
 	}
-	if parsed, ok := p.parse(f.Name); ok {
+	parsed, ours := p.parse(f.Name)
+	if ours && parsed.Config.Name == "" {
+		return fmt.Errorf("%s: %w", path, parsed.Err) // not even its folder is known
+	} else if ours {
 		parsed.Path = path
 		f.Plugins = append(f.Plugins, parsed)
 	}

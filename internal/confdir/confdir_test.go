@@ -71,6 +71,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		t.Errorf("with a byte-order mark and CRLF: %+v", f)
 	}
 	for content, want := range map[string]string{
+		`{"name":"n","type":"a","ipam":{"type":"host-ledger","dataDir":7}}`: "ipam.dataDir",
 		"\xff\xfe{\x00}\x00":          "UTF-16",
 		"{\n// a comment\n}":          "line 2: invalid character '/'",
 		`{"name":"../x","type":"a"}`:  `invalid characters found in network name "../x"`,

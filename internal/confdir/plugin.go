@@ -16,7 +16,7 @@ type Plugin struct {
 	Type      string
 	HostLocal bool // its ipam.type, which host-ledger may be installed as
 	// Config has no ranges if they come only with each call. If Err is set, it
-	// holds no more than where the network's folder is, or nothing.
+	// holds no more than where the network's folder is.
 	Config netconf.Config
 	Err    error
 	// MoreRanges is set if the runtime may add ranges to those of Config.

@@ -39,6 +39,7 @@ type Finding struct {
 	Problem string   `json:"problem"`
 	Details []string `json:"details"` // the instances of the problem; never empty
 	Remedy  string   `json:"remedy"`
+	Command string   `json:"command,omitempty"` // that the remedy speaks of
 }
 
 type findings []Finding

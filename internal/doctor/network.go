@@ -93,6 +93,8 @@ func examine(n inventory.Network, flags string) (all findings, err error) {
 	return all, nil
 }
 
+func (e examination) command(name string) string { return "host-ledger " + name + " " + e.args }
+
 func (e examination) view() Finding {
 	f := Finding{
 		Check: LimitedView, Problem: "this process cannot tell which of the network's sandboxes are gone",
@@ -109,7 +111,7 @@ func (e examination) view() Finding {
 func (e examination) ledger() Finding {
 	f := Finding{
 		Check: DamagedLedger, Problem: "the ledger is damaged",
-		Remedy: "host-ledger recover " + e.args + " rebuilds it now; otherwise the next call that meets the damage does. Then check the disk",
+		Remedy: "rebuild it now, or let the next call that meets the damage do so; then check the disk", Command: e.command("recover"),
 	}
 	if errors.Is(e.LedgerErr, store.ErrDamaged) {
 		f.Details = []string{e.LedgerErr.Error()}
@@ -139,7 +141,7 @@ func (e examination) locate(addr netip.Addr, holders []ipam.Holder) string {
 func (e examination) unleased() Finding {
 	f := Finding{
 		Check: Unleased, Problem: "a live address has no lease, so host-local would hand it out again",
-		Remedy: "host-ledger recover " + e.args + " adopts it and writes its record",
+		Remedy: "adopt it, which also writes its record", Command: e.command("recover"),
 	}
 	known, holders := e.known(), e.View.Holders(e.Name, ipam.CheckNode)
 	for _, l := range e.kept.Leases {
@@ -170,7 +172,7 @@ func (e examination) leaks() Finding {
 	return Finding{
 		Check: Leak, Problem: "an address is leased to a sandbox that is gone",
 		Details: e.leasesWhere(func(_ ipam.Lease, v ipam.Verdict) bool { return v.State == ipam.Dead }),
-		Remedy:  "host-ledger gc " + e.args + " releases it; run gc from cron or a timer",
+		Remedy:  "release it, and run gc from cron or a timer", Command: e.command("gc"),
 	}
 }
 
@@ -184,8 +186,8 @@ func (e examination) suspectedLeaks() Finding {
 			return v.State == ipam.Unknown && !v.Blind && !hollow && e.Pool.LiveCheck != ipam.CheckOff && !l.Reserved &&
 				l.Origin == ipam.Imported && (l.Owner.OfRuntime() || !l.Owner.Known()) && e.View.Now.Sub(l.Since) > startTime
 		}),
-		Remedy: "if the runtime knows no such sandbox (crictl pods), release it with host-ledger release ADDRESS --network " + e.args +
-			", or all with host-ledger gc --unknown-older-than 1m " + e.args,
+		Remedy:  "release those that the runtime does not know (crictl pods). Without --dry-run, this releases all that it lists",
+		Command: e.command("gc") + " --unknown-older-than 1m --dry-run",
 	}
 }
 
@@ -209,7 +211,8 @@ func describe(l ipam.Lease, reason string) string {
 func (e examination) agreement() Finding {
 	f := Finding{
 		Check: OutOfStep, Problem: "the ledger and host-local's records disagree",
-		Remedy: "host-ledger gc " + e.args + " mends both. If it comes back, find what else writes there: host-local, or a clean-up script",
+		Remedy:  "run a pass; if this comes back, find what else writes there, such as host-local or a clean-up script",
+		Command: e.command("gc"),
 	}
 	if e.LedgerErr != nil {
 		return f
@@ -227,7 +230,8 @@ func (e examination) agreement() Finding {
 func (e examination) room() Finding {
 	f := Finding{
 		Check: NearlyFull, Problem: "a pool is over 80% full",
-		Remedy: "host-ledger list " + e.args + " shows the holders: gc the dead, release the unknown that are gone, or add a range to the set",
+		Remedy:  "look at the holders: gc the dead, release the unknown that are gone, or add a range to the set",
+		Command: e.command("list"),
 	}
 	for _, u := range e.kept.Usage(e.Name) {
 		if u.Set != nil && u.Share() > network.NearlyFull {

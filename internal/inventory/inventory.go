@@ -49,16 +49,16 @@ func (s Scope) Take() (*Inventory, error) {
 	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, confdir.Default)}, given: s}
 	folders, err := networkFolders(inv.DataDir, s.DataDir != "")
 	if err != nil {
-		return nil, fmt.Errorf("--data-dir: %w", err)
+		return nil, fmt.Errorf("data directory: %w", err)
 	}
 	if inv.Files, err = confdir.Read(inv.ConfDir); err != nil && s.ConfDir != "" {
-		return nil, fmt.Errorf("--conf-dir: %w", err)
+		return nil, fmt.Errorf("config folder: %w", err)
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		inv.Files = append(inv.Files, confdir.File{Path: inv.ConfDir, Err: err})
 	}
 	for _, f := range inv.Files {
 		for _, p := range f.Plugins {
-			if p.Config.Name != "" && (s.DataDir == "" || sameFolder(p.Config.DataDir, s.DataDir)) {
+			if s.DataDir == "" || sameFolder(p.Config.DataDir, s.DataDir) {
 				inv.add(configured(p))
 			}
 		}
