@@ -118,7 +118,7 @@ func (p *planner) release(part Lease, cause Cause, reason string) {
 		p.index(rest)
 	}
 	p.changes = append(p.changes, Change{Release, part, cause, reason})
-	if own := part.Only(func(a netip.Addr) bool { return p.recordIsOf(a, part.Owner) }); len(own.Addrs) > 0 {
+	if own := part.Only(func(a netip.Addr) bool { return p.recordEndsWith(part, a) }); len(own.Addrs) > 0 {
 		p.changes = append(p.changes, Change{Action: RemoveRecord, Lease: own, Reason: "its lease has ended"})
 		for _, addr := range own.Addrs {
 			delete(p.records, addr)
@@ -126,9 +126,18 @@ func (p *planner) release(part Lease, cause Cause, reason string) {
 	}
 }
 
-func (p *planner) recordIsOf(addr netip.Addr, o Owner) bool {
+// recordEndsWith reports whether the record of addr is the lease's own. It is
+// not if host-local has since given the address to the same owner again, as
+// when podman restarts a container: that one stays, and is imported.
+func (p *planner) recordEndsWith(l Lease, addr netip.Addr) bool {
 	r, ok := p.records[addr]
-	return ok && r.BelongsTo(o)
+	if !ok || !r.BelongsTo(l.Owner) {
+		return false
+	}
+	const commitTime = 100 * time.Millisecond // by which a lease's own record is newer
+	newer := r.Owner.Known() && !l.Reserved && r.Written.Sub(l.Since) > commitTime
+	ofThisBoot := l.Since.Before(p.view.BootTime) && r.Written.After(p.view.BootTime)
+	return !newer || !ofThisBoot && !slices.ContainsFunc(p.holders[addr], anonymous)
 }
 
 // settleDisputes decides each address whose record names another owner than its lease.
@@ -187,12 +196,30 @@ func (p *planner) observe(l Lease) {
 	if v.State != Alive || !v.holder.Applied || l.Reserved || p.view.Blind != "" {
 		return
 	}
-	if p.located(l) && (l.Origin != Imported || l.Evidence.NSID == v.holder.NSID) {
+	c := p.view.Caller
+	called := c != nil && c.NSID == v.holder.NSID && l.Owner.Covers(c.Owner)
+	if l.neverSeen() && !called && !p.mayGuessSandbox(l) {
 		return
 	}
-	stamped := l.Evidence.Stamped && p.stampedFor(v.holder, l.Owner)
-	l.Evidence = Evidence{Node: p.view.Node, NSID: v.holder.NSID, Path: l.Evidence.Path, Stamped: stamped}
-	p.put(Observe, l, v.Reason)
+	ev := l.Evidence
+	if !p.located(l) || l.Origin == Imported && ev.NSID != v.holder.NSID {
+		ev = Evidence{Node: p.view.Node, NSID: v.holder.NSID, Path: ev.Path, Stamped: ev.Stamped && p.stampedFor(v.holder, l.Owner)}
+	}
+	if called && ev.Path == "" {
+		ev.Path = c.Path
+	}
+	if ev != l.Evidence {
+		l.Evidence = ev
+		p.put(Observe, l, v.Reason)
+	}
+}
+
+// mayGuessSandbox reports whether the sandbox that shows an imported address
+// can be taken for its owner's. It cannot where networks share a subnet, nor
+// for a record that a person wrote to keep an address for something else.
+func (p *planner) mayGuessSandbox(l Lease) bool {
+	byHostLocal := l.Owner.OfRuntime() || !l.Owner.Known() || ValidName(l.Owner.ContainerID) && l.Owner.IfName != ""
+	return byHostLocal && p.pool.LiveCheck != CheckNetwork
 }
 
 // mendRecords writes what host-local would need to keep off the lease's addresses.

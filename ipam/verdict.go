@@ -110,8 +110,10 @@ func (j *Judge) stampedFor(h Holder, o Owner) bool {
 // couldBeSandboxOf reports whether an address on h's interface speaks for the lease.
 func (j *Judge) couldBeSandboxOf(l Lease, h Holder) bool {
 	switch {
-	case h.NSID == NoNSID || !h.Applied || h.Owner.Known():
+	case h.NSID == NoNSID || !h.Applied:
 		return false
+	case h.Owner.Known():
+		return h.Owner == l.Owner && j.located(l) && h.NSID == l.Evidence.NSID // the network was renamed
 	case l.Origin == Imported:
 		return true // any sandbox on record was only guessed from the address
 	case j.located(l):
@@ -176,6 +178,8 @@ func (j *Judge) takenOver(s Sandbox, o Owner) bool {
 
 func (j *Judge) onRecordAlone(l Lease) Verdict {
 	switch {
+	case j.ofAnotherBoot(l) && (l.Owner.OfRuntime() || !l.Owner.Known()):
+		return dead("it was imported before the last boot")
 	case j.view.Blind != "":
 		return blind(j.view.Blind)
 	case !l.Since.Before(j.view.BootTime) && !j.ofAnotherBoot(l):

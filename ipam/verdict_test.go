@@ -59,6 +59,7 @@ func TestVerdict(t *testing.T) {
 		{"garbled stamp", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Addrs: addrs("10.0.0.2")}}}, Alive, false},
 		{"stamp for other addresses", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Stamps: stampOf(alice, "10.0.0.3")}}}, Dead, false},
 		{"nsid and address reused", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: stampOf(bob, "10.0.0.2")}}}, Dead, false},
+		{"network renamed", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: []Stamp{{alice, "old", addrs("10.0.0.2")}}}}}, Alive, false},
 		{"stamp gone", stamped, View{Sandboxes: empty}, Dead, false},
 		{"sandbox unread", stamped, View{Unread: map[NSID]string{1: "denied"}}, Unknown, true},
 		{"another sandbox unread", stamped, View{Unread: map[NSID]string{2: "denied"}}, Dead, false},
@@ -97,6 +98,7 @@ func TestPlan(t *testing.T) {
 		stamped  = []Lease{leaseOf(alice, Allocated, Evidence{Node: here, NSID: 1, Stamped: true})}
 		imported = []Lease{recordOnly(script, today)}
 		reserved = []Lease{{Owner: script, Addrs: addrs("10.0.0.2"), Origin: Allocated, Since: today, Reserved: true, Evidence: Evidence{NSID: NoNSID}}}
+		lastBoot = []Lease{{Owner: alice, Addrs: addrs("10.0.0.2"), Origin: Allocated, Since: yesterday, Evidence: Evidence{Node: Node{"boot-1", 7}}}}
 		running  = Sandbox{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: stampOf(alice, "10.0.0.2")}
 		bare     = []Sandbox{{NSID: 2, Addrs: addrs("10.0.0.2")}}
 	)
@@ -116,6 +118,9 @@ func TestPlan(t *testing.T) {
 		{"record emptied", stamped, record(Owner{}, today), View{Sandboxes: []Sandbox{running}}, Policy{}, "write-record a"},
 		{"dead", stamped, record(alice, today), View{}, Policy{}, "release a, remove-record a"},
 		{"dead, but kept", stamped, record(alice, today), View{}, Policy{KeepAll: true}, ""},
+		{"given to its owner again", stamped, record(alice, today.Add(time.Minute)), View{Sandboxes: bare}, Policy{}, "release a, import a, observe a"},
+		{"and again after a boot", lastBoot, record(alice, today), View{}, Policy{}, "release a, import a"},
+		{"written by hand", nil, record(Owner{ContainerID: "vip"}, today), View{Sandboxes: bare}, Policy{}, "import v"},
 		{"the stamp decides", stamped, record(bob, today.Add(time.Minute)), View{Sandboxes: []Sandbox{running}}, Policy{}, "write-record a"},
 		{"host-local gave it away", stamped, record(bob, today.Add(time.Minute)), View{Sandboxes: bare}, Policy{}, "release a, import b, observe b"},
 		{"address alone", nil, nil, View{Sandboxes: bare}, Policy{}, "adopt -, write-record -"},
@@ -146,5 +151,16 @@ func TestPlan(t *testing.T) {
 				t.Errorf("planning changed its input to %v", tt.leases)
 			}
 		})
+	}
+}
+
+// Where networks share a subnet, the end of a pod that had the address proves nothing.
+func TestAnotherNetworksPodIsNotTakenForTheOwner(t *testing.T) {
+	pool, leases := Pool{Sets: testPool.Sets, LiveCheck: CheckNetwork}, []Lease{recordOnly(alice, today)}
+	records := []Record{{Addr: addr("10.0.0.2"), Owner: alice, Written: today}}
+	for _, view := range []View{{Sandboxes: []Sandbox{{NSID: 2, Addrs: addrs("10.0.0.2")}}}, {}} {
+		if leases = NewJudge("pods", pool, leases, view.onNode()).Plan(leases, records, Policy{}).Leases; len(leases) != 1 {
+			t.Fatalf("the lease was released in %+v", view)
+		}
 	}
 }

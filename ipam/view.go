@@ -28,6 +28,7 @@ type Sandbox struct {
 type Caller struct {
 	Owner  Owner
 	NSID   NSID
+	Path   string
 	Addrs  []netip.Addr // on its interface
 	Adding bool
 }

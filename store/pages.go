@@ -206,7 +206,8 @@ func parsePage(id pageID, raw []byte) *page {
 		if i > 0 && bytes.Compare(p.keys[i-1], p.keys[i]) >= 0 {
 			damaged("the keys of page %d are out of order", id)
 		}
-		if next += keySize + valueSize; kind == leafKind {
+		next += keySize + valueSize
+		if kind == leafKind {
 			p.values[i] = raw[next-valueSize : next]
 		} else {
 			p.children[i] = pageID(native.Uint64(raw[at+8:]))
@@ -266,7 +267,8 @@ func (f *pageFile) load(t subtree) *page {
 func (f *pageFile) checkPath(key []byte, neighbours bool) {
 	for t := (subtree{id: f.root}); f.root != 0; {
 		p := f.load(t)
-		if f.checked[t.id] = p; p.children == nil {
+		f.checked[t.id] = p
+		if p.children == nil {
 			return
 		}
 		i := max(0, sort.Search(len(p.keys), func(i int) bool { return bytes.Compare(p.keys[i], key) > 0 })-1)

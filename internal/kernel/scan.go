@@ -85,7 +85,8 @@ func (s *Scan) read() (f findings) {
 		if addrs, err = c.appendAddrs(addrs[:0], sandbox.NSID, s.families); err == nil && s.settled(sandbox.NSID, addrs) {
 			continue
 		}
-		if sandbox.Addrs = slices.Clone(addrs); err == nil || errors.Is(err, errInterrupted) {
+		sandbox.Addrs = slices.Clone(addrs)
+		if err == nil || errors.Is(err, errInterrupted) {
 			sandbox.Stamps, err = c.stamps(sandbox.NSID)
 		}
 		if err == nil {

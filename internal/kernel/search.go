@@ -47,7 +47,8 @@ func (h *Host) eachByPath(visit func(ns *Namespace, pinned bool)) {
 		}
 		if ns, err := h.OpenNamespace(path); err == nil {
 			defer ns.Close()
-			if seen[ns.Inode] = true; !h.Is(ns) {
+			seen[ns.Inode] = true
+			if !h.Is(ns) {
 				visit(ns, pinned)
 			}
 		}

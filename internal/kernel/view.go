@@ -56,7 +56,8 @@ func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
 // nodeView starts a view with the node's own addresses.
 func (h *Host) nodeView(families []uint8) (v *ipam.View, err error) {
 	v = h.EmptyView()
-	if v.Blind = h.blind; h.conn == nil {
+	v.Blind = h.blind
+	if h.conn == nil {
 		return v, nil
 	}
 	if v.NodeAddrs, err = h.conn.appendAddrs(nil, ipam.NoNSID, families); err != nil {
@@ -90,7 +91,8 @@ func (h *Host) readSandbox(id ipam.NSID) (s ipam.Sandbox, err error) {
 	if len(s.Stamps) == 0 && !slices.ContainsFunc(s.Addrs, netip.Addr.IsGlobalUnicast) {
 		var peers []ipam.NSID
 		peers, err = h.conn.peers(id)
-		if s.Hollow = len(peers) > 0 || err != nil; errors.Is(err, errInterrupted) {
+		s.Hollow = len(peers) > 0 || err != nil
+		if errors.Is(err, errInterrupted) {
 			err = nil
 		}
 	}

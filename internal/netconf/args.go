@@ -39,7 +39,8 @@ func ParseArgs(text string) (Args, error) {
 		case "IgnoreUnknown":
 			err = ignoreUnknown.UnmarshalText([]byte(value))
 		case "IP":
-			if args.IP = (netip.Addr{}); value != "" {
+			args.IP = netip.Addr{}
+			if value != "" {
 				args.IP, err = parseRequest(value)
 			}
 		case "K8S_POD_NAMESPACE":
@@ -59,7 +60,8 @@ func ParseArgs(text string) (Args, error) {
 	if len(namespace) > MaxName || len(name) > MaxName {
 		return Args{}, badArgs("ARGS: K8S_POD_NAMESPACE %s or K8S_POD_NAME %s is over the limit of %d bytes", Quote(namespace), Quote(name), MaxName)
 	}
-	if args.Pod = name; namespace != "" && name != "" {
+	args.Pod = name
+	if namespace != "" && name != "" {
 		args.Pod = namespace + "/" + name
 	}
 	return args, nil

@@ -67,6 +67,7 @@ type document struct {
 			IPs json.RawMessage `json:"ips"`
 		} `json:"cni"`
 	} `json:"args"`
+	PrevResult       json.RawMessage `json:"prevResult"`
 	ValidAttachments json.RawMessage `json:"cni.dev/valid-attachments"`
 	Attachments      json.RawMessage `json:"cni.dev/attachments"`
 }
@@ -202,6 +203,20 @@ func (d *Document) ValidAttachments() ([]ipam.Owner, error) {
 		}
 	}
 	return owners, nil
+}
+
+// Answered returns the addresses in prevResult, as far as that can be read.
+func (d *Document) Answered() []netip.Addr {
+	var result struct{ IPs []struct{ Address string } }
+	var addrs []netip.Addr
+	if len(d.doc.PrevResult) < 1<<20 && json.Unmarshal(d.doc.PrevResult, &result) == nil {
+		for _, ip := range result.IPs {
+			if prefix, ok := parseCIDR(ip.Address); ok {
+				addrs = append(addrs, prefix.Addr())
+			}
+		}
+	}
+	return addrs
 }
 
 func parseRoutes(raw json.RawMessage) ([]*types.Route, error) {

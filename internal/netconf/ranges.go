@@ -42,7 +42,8 @@ func (d *Document) rangeSets() ([]ipam.RangeSet, error) {
 		if err != nil {
 			return nil, invalid("invalid range set %d: %v", i, err)
 		}
-		if sets = append(sets, set); set[0].First.Is4() {
+		sets = append(sets, set)
+		if set[0].First.Is4() {
 			v4++
 		}
 	}
@@ -73,7 +74,8 @@ func (d *Document) drafts() ([][]draft, error) {
 	if top.Subnet.IsValid() {
 		sets = append(sets, []draft{top})
 	}
-	if sets = append(sets, listed...); len(slices.Concat(sets...)) > maxItems {
+	sets = append(sets, listed...)
+	if len(slices.Concat(sets...)) > maxItems {
 		return nil, invalid("the config has more ranges than the limit of %d", maxItems)
 	}
 	return sets, nil
@@ -141,7 +143,8 @@ func completeSet(drafts []draft) (ipam.RangeSet, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%w (%s.%s)", err, d.key, key)
 		}
-		if set[i], alone[i] = r, set[i:i+1]; r.First.Is4() != set[0].First.Is4() {
+		set[i], alone[i] = r, set[i:i+1]
+		if r.First.Is4() != set[0].First.Is4() {
 			return nil, fmt.Errorf("mixed address families (%s.subnet: %s)", d.key, r.Subnet)
 		}
 	}

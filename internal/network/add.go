@@ -84,7 +84,8 @@ func (a *adder) prepare() error {
 	a.lease = ipam.Lease{Owner: a.Owner, Pod: a.Pod, Origin: ipam.Allocated}
 	ev := &a.lease.Evidence
 	ev.NSID = ipam.NoNSID
-	if a.lease.Reserved = isNode || a.sandbox == nil && !meansSandbox(a.Netns); a.lease.Reserved {
+	a.lease.Reserved = isNode || a.sandbox == nil && !meansSandbox(a.Netns)
+	if a.lease.Reserved {
 		return nil
 	}
 	ev.Node, ev.Path = a.node(a.Pool.LiveCheck), a.Netns
@@ -98,7 +99,8 @@ func (a *adder) prepare() error {
 		}
 		// A stamp tells a repeated ADD even if the ledger has lost it. Stamp reports any failure.
 		a.answered, _ = a.sandbox.Stamped(a.Name, a.Owner)
-		if a.earlier = a.answered; len(a.answered) > 0 {
+		a.earlier = a.answered
+		if len(a.answered) > 0 {
 			a.patience = racerWaits
 		}
 	}
@@ -130,17 +132,15 @@ func (a *adder) reserve(st *store.Store) error {
 }
 
 func (a *adder) reconcile(st *store.Store) (err error) {
-	if a.report, err = a.autoPass(st); err == nil {
-		a.noteRivals(a.report.View, a.report.View.Caller)
-		a.answered = slices.DeleteFunc(slices.Clone(a.answered), a.neverAnswered)
+	if a.report, err = a.autoPass(st); err != nil {
+		return err
 	}
-	return err
-}
-
-// neverAnswered reports whether a stamped address is on somebody else's
-// interface and not on ours, as when an ADD was killed before its scan.
-func (a *adder) neverAnswered(addr netip.Addr) bool {
-	return !slices.Contains(a.report.View.Caller.Addrs, addr) && slices.ContainsFunc(a.avoid[addr], func(h ipam.Holder) bool { return h.Applied })
+	me := a.noteRivals(a.report.View)
+	// An ADD that was killed before its scan can leave another's address in the stamp.
+	a.answered = slices.DeleteFunc(slices.Clone(a.answered), func(addr netip.Addr) bool {
+		return !slices.Contains(me.Addrs, addr) && slices.ContainsFunc(a.avoid[addr], func(h ipam.Holder) bool { return h.Applied })
+	})
+	return nil
 }
 
 // request insists on the addresses that were answered before: to move a pod
@@ -182,29 +182,39 @@ func (a *adder) pick(st *store.Store) error {
 
 // choose sets a.grants. Unless a pass has just run, it asks for one rather
 // than refuse, or go on with a ledger that shows signs of being behind.
-func (a *adder) choose(st *store.Store, tx *store.Tx) (refusal *ipam.Refusal, err error) {
+func (a *adder) choose(st *store.Store, tx *store.Tx) (*ipam.Refusal, error) {
 	cursors, err := st.Cursors(len(a.Pool.Sets))
 	if err != nil {
 		return nil, err
 	}
 	held, holds := tx.LeaseOf(a.Owner)
-	behind := a.behind(tx, cursors) || slices.ContainsFunc(a.answered, func(addr netip.Addr) bool { return !held.Holds(addr) })
-	if a.grants, a.lease.Addrs = nil, held.Addrs; holds {
+	a.grants, a.lease.Addrs = nil, held.Addrs
+	if holds {
 		a.earlier = held.Addrs
 	}
-	if holds && !a.sameSandbox(held) {
-		refusal = a.Pool.RefuseRepeat(held, a.Wanted)
-	} else if !behind || a.report != nil {
-		a.grants, refusal = a.Pool.Pick(a.request(cursors), func(addr netip.Addr) bool {
-			if a.avoid[addr] != nil || tx.Leased(addr) {
-				return a.avoid[addr] != nil || !held.Holds(addr)
-			}
-			occupied, statErr := st.Occupied(addr)
-			behind, err = behind || occupied, errors.Join(err, statErr)
-			return occupied
-		})
+	elsewhere := holds && !a.sameSandbox(held)
+	if a.report == nil && (elsewhere || a.behind(tx, cursors)) {
+		return nil, errNeedsPass
 	}
-	if err == nil && a.report == nil && (behind || refusal != nil) {
+	if elsewhere {
+		return a.Pool.RefuseRepeat(held, a.Wanted), nil
+	}
+	var (
+		refusal     *ipam.Refusal
+		strayRecord bool
+	)
+	a.grants, refusal = a.Pool.Pick(a.request(cursors), func(addr netip.Addr) bool {
+		switch {
+		case a.avoid[addr] != nil:
+			return true
+		case tx.Leased(addr):
+			return !held.Holds(addr)
+		}
+		occupied, statErr := st.Occupied(addr)
+		strayRecord, err = strayRecord || occupied, errors.Join(err, statErr)
+		return occupied
+	})
+	if err == nil && a.report == nil && (strayRecord || refusal != nil) {
 		err = errNeedsPass
 	}
 	return refusal, err
@@ -214,8 +224,10 @@ func (a *adder) choose(st *store.Store, tx *store.Tx) (refusal *ipam.Refusal, er
 // host-local moves a cursor with every ADD, so its turns are cheap to notice.
 func (a *adder) behind(tx *store.Tx, cursors []netip.Addr) bool {
 	known := append(slices.Clone(tx.State.Cursors), make([]netip.Addr, len(cursors))...)
-	return a.overdue(tx.State) || !slices.Equal(cursors, known[:len(cursors)]) ||
-		a.watched() && tx.State.Home != a.host.Node || !tx.HasRanges()
+	return a.overdue(tx.State) || !tx.HasRanges() ||
+		!slices.Equal(cursors, known[:len(cursors)]) ||
+		a.watched() && tx.State.Home != a.host.Node ||
+		slices.ContainsFunc(a.answered, func(addr netip.Addr) bool { return !a.lease.Holds(addr) })
 }
 
 // sameSandbox reports whether a lease was for this sandbox, or for a dead one
@@ -231,7 +243,8 @@ func (a *adder) sameSandbox(held ipam.Lease) bool {
 func (a *adder) take(tx *store.Tx) {
 	var addrs []netip.Addr
 	for _, g := range a.grants {
-		if addrs = append(addrs, g.Addr); !a.lease.Holds(g.Addr) && !slices.Contains(a.answered, g.Addr) {
+		addrs = append(addrs, g.Addr)
+		if !a.lease.Holds(g.Addr) && !slices.Contains(a.answered, g.Addr) {
 			a.fresh = append(a.fresh, g.Addr)
 		}
 	}
@@ -264,35 +277,6 @@ func moveCursors(state *store.State, grants []ipam.Grant) map[int]netip.Addr {
 		}
 	}
 	return moved
-}
-
-// withdraw gives back what this call took. The stamp goes first and without
-// the lock, because a racer may be waiting to see it go.
-func (a *adder) withdraw(cause error) {
-	if len(a.fresh) == 0 {
-		return
-	}
-	isFresh := func(addr netip.Addr) bool { return slices.Contains(a.fresh, addr) }
-	if kept := a.lease.Only(func(addr netip.Addr) bool { return !isFresh(addr) }); a.watched() && len(kept.Addrs) > 0 {
-		a.stamp(kept.Addrs)
-	} else if a.watched() {
-		a.unstamp(a.sandbox)
-	}
-	if grace := time.Now().Add(time.Second); a.deadline.Before(grace) {
-		defer func(deadline time.Time) { a.deadline = deadline }(a.deadline)
-		a.deadline = grace
-	}
-	err := a.withLedger(func(st *store.Store) error {
-		return st.Transact(func(tx *store.Tx) error {
-			held, _ := tx.LeaseOf(a.Owner)
-			_, err := release(st, tx, ipam.Change{Lease: held.Only(isFresh), Cause: ipam.Withdrawn, Reason: cause.Error()})
-			return err
-		})
-	})
-	if err != nil {
-		a.warn("could not give back %v: %v", a.fresh, err)
-	}
-	a.fresh = nil
 }
 
 // awaitRetry returns nil when it is time to pick again, and else the error to report.

@@ -2,6 +2,8 @@ package network
 
 import (
 	"errors"
+	"net/netip"
+	"slices"
 
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
@@ -11,26 +13,29 @@ import (
 var ErrNoLease = errors.New("the attachment has no lease")
 
 // Check returns nil if the attachment has a lease. A running pod passes after
-// any loss of state, because CRI-O replaces one that fails.
-func (n Network) Check(a Attachment) error {
+// any loss of state, because CRI-O replaces one that fails. answered returns
+// the addresses that the runtime remembers it was given.
+func (n Network) Check(a Attachment, answered func() []netip.Addr) error {
 	c := n.begin()
 	defer c.end()
 	c.enter(a)
-	holds, current, err := c.peekLease()
-	if holds && current {
+	held, current, err := c.peekLease()
+	if current {
 		return nil
 	}
+	var leases []ipam.Lease
 	if !errors.As(err, new(*store.LockError)) {
 		err = c.withLedger(func(st *store.Store) error {
-			if _, err := c.autoPass(st); err != nil {
-				return err
+			report, err := c.autoPass(st)
+			if err == nil {
+				leases = report.Leases
+				held, _, err = c.findLease(st)
 			}
-			holds, _, err = c.findLease(st)
 			return err
 		})
 	}
 	switch {
-	case holds || c.bearsStamp():
+	case held != nil || c.bearsStamp() || err != nil && c.hasRecord() || c.stillUses(answered(), leases):
 		return nil
 	case err != nil:
 		return err
@@ -38,28 +43,28 @@ func (n Network) Check(a Attachment) error {
 	return ErrNoLease
 }
 
-func (c *call) peekLease() (holds, current bool, err error) {
+func (c *call) peekLease() (held *ipam.Lease, current bool, err error) {
 	st, err := store.OpenReadOnly(c.Dir(), c.deadline)
 	if err != nil {
-		return false, false, err
+		return nil, false, err
 	}
 	defer st.Close()
 	return c.findLease(st)
 }
 
-// findLease also reports whether the ledger is current: reconciled in this
-// boot, and in step with the lease's first record.
-func (c *call) findLease(st *store.Store) (holds, current bool, err error) {
+// findLease returns the attachment's lease, or nil, and whether that is
+// current: reconciled in this boot, and in step with its first record.
+func (c *call) findLease(st *store.Store) (held *ipam.Lease, current bool, err error) {
 	err = st.Transact(func(tx *store.Tx) error {
-		var l ipam.Lease
-		if l, holds = tx.LeaseOf(c.owner); !holds {
+		l, holds := tx.LeaseOf(c.owner)
+		if !holds {
 			return nil
 		}
 		r, exists, err := st.Record(l.Addrs[0])
-		current = exists && r.BelongsTo(l.Owner) && !c.overdue(tx.State)
+		held, current = &l, exists && r.BelongsTo(l.Owner) && !c.overdue(tx.State)
 		return err
 	})
-	return holds, current, err
+	return held, current, err
 }
 
 func (c *call) bearsStamp() bool {
@@ -68,4 +73,18 @@ func (c *call) bearsStamp() bool {
 	}
 	addrs, _ := c.sandbox.Stamped(c.Name, c.owner) // none on failure
 	return len(addrs) > 0
+}
+
+func (c *call) hasRecord() bool {
+	records, _ := store.PeekRecordsOf(c.Dir(), c.owner) // none on failure
+	return len(records) > 0
+}
+
+// stillUses is for a pod that no pass can adopt, such as one of host-local's
+// from a range that has since changed.
+func (c *call) stillUses(answered []netip.Addr, leases []ipam.Lease) bool {
+	me := c.caller()
+	return me != nil && slices.ContainsFunc(answered, func(addr netip.Addr) bool {
+		return slices.Contains(me.Addrs, addr) && !slices.ContainsFunc(leases, func(l ipam.Lease) bool { return l.Holds(addr) })
+	})
 }

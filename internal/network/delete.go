@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/host-ledger/host-ledger/internal/kernel"
 	"github.com/host-ledger/host-ledger/ipam"
@@ -15,8 +16,7 @@ import (
 type deleter struct {
 	*call
 	unstamped bool
-	byScript  bool // the call looks like one for a reservation
-	reserved  bool // as far as is known, the lease is a plain reservation
+	held      *ipam.Lease // nil until the ledger has shown one
 }
 
 // Delete ends an attachment's lease, and succeeds if it has none. It never
@@ -26,26 +26,48 @@ func (n Network) Delete(a Attachment) error {
 	d := &deleter{call: n.begin()}
 	defer d.end()
 	d.enter(a)
-	d.reserved = d.sandbox == nil && a.Netns != "" && !meansSandbox(a.Netns)
-	d.byScript = d.reserved || a.Netns == "" && !a.Owner.OfRuntime()
 	// The stamp goes first, or a pass could adopt the lease again from it.
 	if d.sandbox != nil && d.Pool.LiveCheck != ipam.CheckOff {
 		d.unstamped = d.unstamp(d.sandbox)
 	}
 	st, err := store.Open(d.Dir(), d.deadline)
 	if err == nil {
-		defer st.Close()
 		err = d.delete(st)
-	} else {
-		records, peekErr := store.PeekRecordsOf(d.Dir(), d.owner)
-		d.noteReserved(records)
-		d.reserved = d.reserved && (len(records) > 0 || errors.Is(peekErr, fs.ErrPermission))
+		st.Close()
 	}
-	if err != nil && !d.reserved {
+	if err != nil && !d.leavesReservation(err) {
 		d.warn("left to a later pass: %v", err)
 		return nil
 	}
 	return err
+}
+
+// byScript reports whether the call looks like one for a reservation.
+func (d *deleter) byScript() bool {
+	if d.path == "" {
+		return !d.owner.OfRuntime()
+	}
+	return d.sandbox == nil && !meansSandbox(d.path)
+}
+
+// leavesReservation judges a DEL that failed, by the best evidence to be had.
+func (d *deleter) leavesReservation(failure error) bool {
+	if d.unstamped {
+		return false
+	}
+	locked := errors.As(failure, new(*store.LockError))
+	if d.held == nil && !locked {
+		d.held, _, _ = d.peekLease() // a ledger that cannot be written may still be read
+	}
+	if d.held != nil && (d.held.Reserved || d.held.Origin != ipam.Imported) {
+		return d.held.Reserved
+	}
+	records, err := store.PeekRecordsOf(d.Dir(), d.owner)
+	if slices.ContainsFunc(records, func(r ipam.Record) bool { return r.Reserved }) {
+		return true
+	}
+	unsure := d.held == nil && !locked && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENAMETOOLONG)
+	return d.byScript() && (len(records) > 0 || unsure && d.path != "")
 }
 
 func (d *deleter) delete(st *store.Store) error {
@@ -73,7 +95,9 @@ func (d *deleter) delete(st *store.Store) error {
 func (d *deleter) release(st *store.Store, passIfOverdue bool) error {
 	return st.Transact(func(tx *store.Tx) error {
 		held, holds := tx.LeaseOf(d.owner)
-		d.reserved = held.Reserved
+		if holds {
+			d.held = &held
+		}
 		if held.Evidence.Stamped && !d.unstamped {
 			d.unstampAt(held.Evidence.Path)
 		}
@@ -98,11 +122,10 @@ func (d *deleter) releaseUnlisted(st *store.Store, tx *store.Tx) error {
 			return err
 		}
 	}
-	if err := d.removeStrayRecords(st); err != nil || !d.byScript {
+	if err := d.removeStrayRecords(st); err != nil || !d.byScript() {
 		return err
 	}
 	// This may repeat a DEL that was killed, and no boot would end a reservation that came back.
-	d.reserved = true
 	return st.Sync()
 }
 
@@ -136,16 +159,11 @@ func (d *deleter) removeStrayRecords(st *store.Store) error {
 	if slices.ContainsFunc(records, func(r ipam.Record) bool { return r.Owner == d.owner }) {
 		records = slices.DeleteFunc(records, func(r ipam.Record) bool { return r.Owner != d.owner })
 	}
-	d.noteReserved(records)
-	stray := ipam.Lease{Owner: d.owner, Reserved: d.reserved}
+	stray := ipam.Lease{Owner: d.owner, Reserved: d.byScript()}
 	for _, r := range records {
-		stray.Addrs = append(stray.Addrs, r.Addr)
+		stray.Addrs, stray.Reserved = append(stray.Addrs, r.Addr), stray.Reserved || r.Reserved
 	}
 	return st.RemoveRecords(stray)
-}
-
-func (d *deleter) noteReserved(records []ipam.Record) {
-	d.reserved = d.reserved || slices.ContainsFunc(records, func(r ipam.Record) bool { return r.Reserved })
 }
 
 // adoptedHere returns the ownerless leases that were found in the caller's

@@ -38,6 +38,7 @@ type call struct {
 	deadline time.Time // for all its waiting together
 
 	owner   ipam.Owner
+	path    string
 	sandbox *kernel.Namespace // nil unless the call is about a real one
 	adding  bool
 }
@@ -49,7 +50,7 @@ func (n Network) begin() *call {
 // enter opens the attachment's sandbox, if it has one. It reports whether the
 // path leads to the node's own namespace instead.
 func (c *call) enter(a Attachment) (isNode bool) {
-	c.owner = a.Owner
+	c.owner, c.path = a.Owner, a.Netns
 	ns, err := c.host.OpenNamespace(a.Netns)
 	if err != nil {
 		return false

@@ -96,7 +96,7 @@ func (c *call) caller() *ipam.Caller {
 		return nil
 	}
 	addrs, _ := c.sandbox.Addrs(c.owner.IfName) // without them it claims nothing
-	return &ipam.Caller{Owner: c.owner, NSID: c.host.NSID(c.sandbox), Addrs: addrs, Adding: c.adding}
+	return &ipam.Caller{Owner: c.owner, NSID: c.host.NSID(c.sandbox), Path: c.path, Addrs: addrs, Adding: c.adding}
 }
 
 // apply carries out a plan, but for the records to write. Records go before
@@ -104,15 +104,19 @@ func (c *call) caller() *ipam.Caller {
 func apply(st *store.Store, tx *store.Tx, report *Report) error {
 	var ended []ipam.Lease
 	for _, change := range report.Changes {
-		if tx.Apply(change); change.Action == ipam.RemoveRecord {
+		tx.Apply(change)
+		if change.Action == ipam.RemoveRecord {
 			ended = append(ended, change.Lease)
 		}
 	}
 	if !tx.HasRanges() {
 		tx.SetPool(report.Pool)
 	}
-	if report.View.Blind != foreignView {
-		tx.State.Home = report.View.Node
+	// Only a call for a real sandbox shows that its namespace is the node's.
+	if view := report.View; view.Caller != nil && view.Blind != foreignView {
+		tx.State.Home = view.Node
+	} else if tx.State.Home.Boot != view.Node.Boot {
+		tx.State.Home = ipam.Node{Boot: view.Node.Boot}
 	}
 	tx.State.LastPass = report.View.Now
 	tx.State.Counts.Passes++

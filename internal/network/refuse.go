@@ -61,7 +61,8 @@ func (a *adder) explainFull(leases []ipam.Lease, others int) string {
 	if others > 0 {
 		detail += fmt.Sprintf("; in use by the node or another network: %d", others)
 	}
-	if detail += "; see: host-ledger list " + a.Name; a.DataDir != netconf.DefaultDataDir {
+	detail += "; see: host-ledger list " + a.Name
+	if a.DataDir != netconf.DefaultDataDir {
 		detail += " --data-dir " + a.DataDir
 	}
 	return detail

@@ -43,7 +43,7 @@ func (a *adder) verify() error {
 			a.warn("the pick was not checked against the pods: %s", view.Blind)
 		}
 		a.avoid = nil
-		a.noteRivals(view, a.self(view))
+		a.noteRivals(view)
 		addr, rivals := a.contested()
 		if len(rivals) == 0 {
 			break
@@ -61,11 +61,11 @@ func (a *adder) verify() error {
 }
 
 // self describes this attachment. Which interface has an address is looked up
-// only if its own sandbox shows one of the grants.
+// only if its own sandbox shows one of the pool's.
 func (a *adder) self(view *ipam.View) *ipam.Caller {
 	me := &ipam.Caller{Owner: a.Owner, NSID: a.lease.Evidence.NSID}
 	if slices.ContainsFunc(view.Sandboxes, func(s ipam.Sandbox) bool {
-		return s.NSID == me.NSID && slices.ContainsFunc(s.Addrs, a.lease.Holds)
+		return s.NSID == me.NSID && slices.ContainsFunc(s.Addrs, a.Pool.Contains)
 	}) {
 		var err error
 		if me.Addrs, err = a.sandbox.Addrs(a.Owner.IfName); err != nil {
@@ -75,17 +75,22 @@ func (a *adder) self(view *ipam.View) *ipam.Caller {
 	return me
 }
 
-// noteRivals adds to a.avoid what the view shows in use by others than me.
-func (a *adder) noteRivals(view *ipam.View, me *ipam.Caller) {
+// noteRivals adds to a.avoid what the view shows in use by others, and returns
+// this attachment. A mere stamp is no rival for an address that the pod was
+// given and is using: a racer yields to that, and a forger must not move it.
+func (a *adder) noteRivals(view *ipam.View) *ipam.Caller {
 	if a.avoid == nil {
 		a.avoid = map[netip.Addr][]ipam.Holder{}
 	}
+	me := a.self(view)
 	for addr, holders := range view.Holders(a.Name, a.Pool.LiveCheck) {
-		holders = slices.DeleteFunc(holders, func(h ipam.Holder) bool { return me.Is(h, a.Name, addr) })
+		using := slices.Contains(a.answered, addr) && slices.Contains(me.Addrs, addr)
+		holders = slices.DeleteFunc(holders, func(h ipam.Holder) bool { return me.Is(h, a.Name, addr) || using && !h.Applied })
 		if len(holders) > 0 {
 			a.avoid[addr] = holders
 		}
 	}
+	return me
 }
 
 // contested returns the first grant that others hold, and the holders of all such.

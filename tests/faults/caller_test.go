@@ -85,3 +85,26 @@ func (m *model) awaitWaiter() (pid int) {
 	})
 	return pid
 }
+
+// An ADD fails after its commit, and a retry is answered before it has taken anything back.
+func TestLateWithdrawalSparesTheRetry(t *testing.T) {
+	onNode(t, func(m *model) {
+		pod := m.withNeighbours().sandbox()
+		failed, retried := false, false
+		first := m.trace(m.net.Call(testnode.Add, pod), func(o op) ruling {
+			switch name := filepath.Base(o.path); {
+			case !failed && o.effect == writes && name == "last_reserved_ip.0":
+				failed = true
+				return ruling{errno: unix.EIO}
+			case failed && !retried && name == "lock":
+				retried = true
+				m.add(pod)
+			}
+			return ruling{}
+		})
+		if m.wantIOError(first, unix.EIO); !retried || pod.Stamp() == "" {
+			m.Errorf("retried: %t, stamp: %q", retried, pod.Stamp())
+		}
+		m.wantSettled()
+	})
+}

@@ -89,7 +89,7 @@ func (r *powerRig) killAndCut(s scene, steps []op, at int, followUp bool) {
 	r.must(r.disk.cutPower())
 	r.boot()
 	// A pod's repeated DEL does not sync the commit of the one that was killed. The boot ends that lease.
-	unsynced := mv.verb == testnode.Del && mv.pods[0].NetNS != testnode.Reservation("").NetNS && at == len(steps)-1
+	unsynced := mv.verb == testnode.Del && !isReservation(mv.pods[0]) && at == len(steps)-1
 	if unsynced {
 		r.interrupted(mv)
 	}
