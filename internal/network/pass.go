@@ -3,6 +3,7 @@ package network
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
@@ -16,6 +17,11 @@ type Report struct {
 	Pool  ipam.Pool
 	View  *ipam.View
 	Judge *ipam.Judge
+}
+
+// seesSandbox reports whether the pass has any sign of running on the node.
+func (r *Report) seesSandbox() bool {
+	return r.View.Caller != nil || slices.ContainsFunc(r.Leases, func(l ipam.Lease) bool { return r.Judge.Verdict(l).State == ipam.Alive })
 }
 
 // Reconcile runs the recovery pass, creating or rebuilding the ledger if need
@@ -112,8 +118,7 @@ func apply(st *store.Store, tx *store.Tx, report *Report) error {
 	if !tx.HasRanges() {
 		tx.SetPool(report.Pool)
 	}
-	// Only a call for a real sandbox shows that its namespace is the node's.
-	if view := report.View; view.Caller != nil && view.Blind != foreignView {
+	if view := report.View; view.Blind != foreignView && report.seesSandbox() {
 		tx.State.Home = view.Node
 	} else if tx.State.Home.Boot != view.Node.Boot {
 		tx.State.Home = ipam.Node{Boot: view.Node.Boot}
