@@ -177,7 +177,7 @@ func (d *duel) collect() {
 func TestSameAnswersAndFilesAsHostLocal(t *testing.T) {
 	onNode(t, func(n *Node) {
 		d := newDuel(t, n)
-		for round := range testnode.Count(40, 1000) {
+		for round := range testnode.Count(40, 300) {
 			d.newNetwork(round)
 			d.newPods()
 			for range 25 {

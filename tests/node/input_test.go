@@ -53,6 +53,7 @@ func manyExclusions(count int) string {
 	return `"exclude": ` + list(count, func(i int) string { return fmt.Sprintf(`"fd00:%x::1"`, i) })
 }
 
+// mention keeps the rows of the tables short.
 func mention(parts ...string) []string { return parts }
 
 func badValues() []badInput {
