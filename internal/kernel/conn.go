@@ -37,6 +37,24 @@ func dial(buffer int) (*conn, error) {
 	return &conn{fd: fd, in: make([]byte, buffer)}, nil
 }
 
+// dialReader opens a socket for many short queries about other namespaces.
+func dialReader() (*conn, error) {
+	c, err := dial(smallBuffer())
+	if err != nil {
+		return nil, err
+	}
+	if err := c.strict(); err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// strict has the kernel honour a target nsid in an address dump.
+func (c *conn) strict() error {
+	return unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
+}
+
 func (c *conn) close() { _ = unix.Close(c.fd) }
 
 // do sends a request and passes each reply's body to visit, which must not keep it.

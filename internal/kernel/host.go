@@ -46,11 +46,6 @@ func OpenHost() *Host {
 	return h
 }
 
-// strict has the kernel honour a target nsid in an address dump.
-func (c *conn) strict() error {
-	return unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
-}
-
 // Close releases the host's descriptors.
 func (h *Host) Close() {
 	if h.conn != nil {

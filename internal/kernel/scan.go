@@ -70,13 +70,13 @@ func (s *Scan) read() (f findings) {
 	if int(s.next.Load()) >= len(s.ids) {
 		return f
 	}
-	c, err := dial(smallBuffer())
+	c, err := dialReader()
 	if err != nil {
 		return findings{err: err}
 	}
 	defer c.close()
 	var addrs []netip.Addr
-	for f.err = c.strict(); f.err == nil; {
+	for f.err == nil {
 		i := int(s.next.Add(1)) - 1
 		if i >= len(s.ids) {
 			break
