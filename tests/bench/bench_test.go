@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
@@ -41,7 +42,10 @@ func newScene(b *testing.B, name string, subnets []string, pods int) *scene {
 	if n.Must(unix.Statfs(b.TempDir(), &fs)); fs.Type == unix.TMPFS_MAGIC {
 		b.Fatal("syncing costs nothing on tmpfs: set TMPDIR to a folder on a disk")
 	}
-	s.ours.Via(testnode.Bridge).MustAdd(n.Pods(pods)...)
+	bridged := s.ours.Via(testnode.Bridge)
+	// The next scene may have other subnets, and bridge would refuse to readdress this one.
+	b.Cleanup(func() { n.Must(netlink.LinkDel(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridged.Bridge}})) })
+	bridged.MustAdd(n.Pods(pods)...)
 	n.Must(os.MkdirAll(s.theirs.Dir(), 0o755))
 	for addr, content := range s.ours.Records() {
 		s.writeRecord(s.theirs, addr, content)
