@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,29 +29,20 @@ func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
 	if err != nil || v.Blind != "" {
 		return v, err
 	}
+	// Seeking comes before any reading: it can give a namespace the id that another has just left.
+	sought := h.seek(v, leases)
 	listed, err := h.conn.nsids()
 	if err != nil {
 		return nil, err
 	}
-	// Reading the listed ones takes about as long as the search for others.
-	var (
-		beside    sync.WaitGroup
-		readings  []reading
-		besideErr error
-	)
-	beside.Go(func() { readings, besideErr = readSandboxes(listed) })
-	unlisted := slices.DeleteFunc(h.seek(v, leases), func(id ipam.NSID) bool {
-		_, found := slices.BinarySearch(listed, id)
-		return found
-	})
-	beside.Wait()
-	more, err := readSandboxes(unlisted)
-	if err := cmp.Or(besideErr, err); err != nil {
+	readings, err := readSandboxes(sortedSet(append(sought, listed...)))
+	if err != nil {
 		return nil, err
 	}
-	readings = append(readings, more...)
-	slices.SortFunc(readings, func(a, b reading) int { return int(a.NSID - b.NSID) })
 	for _, r := range readings {
+		if r.err == nil && len(r.Stamps) == 0 && !slices.ContainsFunc(r.Addrs, netip.Addr.IsGlobalUnicast) {
+			r.Hollow, r.err = h.linksOut(r.NSID)
+		}
 		r.addTo(v)
 	}
 	if h.self != nil {
@@ -74,7 +64,7 @@ func (h *Host) seek(v *ipam.View, leases []ipam.Lease) []ipam.NSID {
 			v.Paths[ev.Path], ids = id, append(ids, id)
 		}
 	}
-	return sortedSet(ids)
+	return ids
 }
 
 // nodeView starts a view with the node's own addresses.
@@ -110,36 +100,41 @@ func (r reading) addTo(v *ipam.View) {
 	}
 }
 
+// readSandboxes reads stamps and addresses, half of them on another core.
 func readSandboxes(ids []ipam.NSID) ([]reading, error) {
-	c, err := dialReader()
-	if err != nil {
-		return nil, err
-	}
-	defer c.close()
 	readings := make([]reading, len(ids))
 	for i, id := range ids {
-		readings[i].Sandbox, readings[i].err = c.sandbox(id)
+		readings[i].NSID = id
 	}
-	return readings, nil
+	half, other := len(ids)/2, make(chan error)
+	go func() { other <- fill(readings[:half]) }()
+	err := fill(readings[half:])
+	return readings, cmp.Or(<-other, err)
 }
 
-func (c *conn) sandbox(id ipam.NSID) (s ipam.Sandbox, err error) {
-	s.NSID = id
-	if s.Stamps, err = c.stamps(id); err != nil {
-		return s, err
+func fill(readings []reading) error {
+	c, err := dialReader()
+	if err != nil {
+		return err
 	}
-	if s.Addrs, err = c.appendAddrs(nil, id, bothFamilies); err != nil {
-		return s, err
-	}
-	if len(s.Stamps) == 0 && !slices.ContainsFunc(s.Addrs, netip.Addr.IsGlobalUnicast) {
-		var peers []ipam.NSID
-		peers, err = c.peers(id)
-		s.Hollow = len(peers) > 0 || err != nil
-		if errors.Is(err, errInterrupted) {
-			err = nil
+	defer c.close()
+	for i := range readings {
+		r := &readings[i]
+		if r.Stamps, r.err = c.stamps(r.NSID); r.err == nil {
+			r.Addrs, r.err = c.appendAddrs(nil, r.NSID, bothFamilies)
 		}
 	}
-	return s, err
+	return nil
+}
+
+// linksOut reports whether a sandbox may have a link to another namespace. It
+// needs the host's large buffer: a dump ends, with no error, at a link that does not fit.
+func (h *Host) linksOut(id ipam.NSID) (bool, error) {
+	peers, err := h.conn.peers(id)
+	if errors.Is(err, errInterrupted) {
+		return true, nil
+	}
+	return len(peers) > 0 || err != nil, err
 }
 
 func (c *conn) stamps(id ipam.NSID) ([]ipam.Stamp, error) {

@@ -91,6 +91,21 @@ var differences = map[string]struct {
 		},
 		`["192.0.2.2"]`, `["192.0.2.1","192.0.2.2"]`,
 	},
+	"a resolv.conf in UTF-16": {
+		func(n *Node, net Network) string {
+			net.IPAM.ResolvConf = writeFile(n, "/run/resolv.conf", "\xff\xfe#\x00\n\x00")
+			return said(net.Add(n.Pod("web")))
+		},
+		"10.0.0.2 fd00::2", "is not UTF-8 text",
+	},
+	"a config with a byte-order mark": {
+		func(n *Node, net Network) string {
+			call := net.Call(testnode.Add, n.Pod("web"))
+			call.Stdin = append([]byte("\ufeff"), call.Stdin...)
+			return said(call.Run())
+		},
+		"invalid character", "10.0.0.2 fd00::2",
+	},
 	"a repeated ADD": {
 		func(n *Node, net Network) string { return said(net.Add(started(n, net, 1)[0])) },
 		"duplicate allocation is not allowed", "10.0.0.2 fd00::2",

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
 )
@@ -143,6 +145,28 @@ func TestAnAddressMovedOffTheInterfaceStaysLeased(t *testing.T) {
 		net.MustDel(vm)
 		wantHolders(t, n, net, young)
 	})
+}
+
+// A link whose message is over a page is left out of a dump that is read with a small buffer.
+func TestAnOldRecordStaysWhileASandboxWithNoAddressCouldOwnIt(t *testing.T) {
+	for _, altNames := range []int{0, 100} {
+		t.Run(fmt.Sprint(altNames, " alternative names"), func(t *testing.T) {
+			onNode(t, func(n *Node) {
+				net := n.Network("pods", small4)
+				vm := n.Pod("vm")
+				addr := net.Via(testnode.Bridge).WithIPAM(testnode.HostLocal).MustAdd(vm)[0]
+				vm.Flush()
+				n.Must(os.Chtimes(filepath.Join(net.Dir(), addr.String()), time.Time{}, time.Unix(1, 0)))
+				for i := range altNames {
+					n.Must(vm.Do(exec.Command("ip", "link", "property", "add", "dev", "eth0", "altname", fmt.Sprintf("n%0120d", i)).Run))
+				}
+				n.MustCLI("gc", "pods")
+				wantState(t, n, "unknown", vm)
+				vm.Destroy()
+				wantState(t, n, "dead", vm)
+			})
+		})
+	}
 }
 
 func TestGCKeepsAnAddressThatIsNotYetApplied(t *testing.T) {
