@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -9,8 +10,13 @@ import (
 	"github.com/host-ledger/host-ledger/ipam"
 )
 
-// pinFolders are where runtimes pin their sandboxes' namespaces.
-var pinFolders = []string{"/run/netns", "/var/run/netns", "/run/docker/netns"}
+// pinFolders returns where runtimes pin their sandboxes' namespaces.
+func pinFolders() []string {
+	if target, _ := filepath.EvalSymlinks("/var/run"); target == "/run" {
+		return []string{"/run/netns", "/run/docker/netns"}
+	}
+	return []string{"/run/netns", "/var/run/netns", "/run/docker/netns"}
+}
 
 // search finds namespaces by path and returns their ids. It is for sandboxes
 // that nothing gave one, such as a macvlan pod that host-local served. Whatever
@@ -53,7 +59,7 @@ func (h *Host) eachByPath(visit func(ns *Namespace, pinned bool)) {
 			}
 		}
 	}
-	for _, folder := range pinFolders {
+	for _, folder := range pinFolders() {
 		for _, name := range namesIn(folder) {
 			try(folder+"/"+name, true)
 		}
