@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
 )
@@ -98,19 +96,32 @@ func TestRecordsFromBeforeTheBoot(t *testing.T) {
 	}
 }
 
-// The clock may be wrong, so an old file alone proves nothing.
+// The clock may be wrong, so an old file alone proves nothing. Many alternative
+// names swell a link's message, which a dump with a small buffer would leave out.
 func TestAnOldRecordIsKeptWhileASandboxCouldBeItsOwner(t *testing.T) {
-	onNode(t, func(n *Node) {
-		net := n.Network("pods", small4).Via(testnode.Bridge)
-		vm := started(n, net.WithIPAM(testnode.HostLocal), 1)[0]
-		vm.Flush()
-		writeOldRecord(n, net, "10.0.0.2", vm.Record())
-		started(n, net, 1)
-		wantState(t, n, "unknown", vm)
+	for trigger, pass := range map[string]func(*Node, Network){
+		"ADD": func(n *Node, net Network) { started(n, net, 1) },
+		"gc":  func(n *Node, net Network) { n.MustCLI("gc", net.Name) },
+	} {
+		for _, altNames := range []int{0, 100} {
+			t.Run(fmt.Sprintf("%s with %d alternative names", trigger, altNames), func(t *testing.T) {
+				onNode(t, func(n *Node) {
+					net := n.Network("pods", small4).Via(testnode.Bridge)
+					vm := started(n, net.WithIPAM(testnode.HostLocal), 1)[0]
+					vm.Flush()
+					for i := range altNames {
+						n.Must(vm.Do(exec.Command("ip", "link", "property", "add", "dev", "eth0", "altname", fmt.Sprintf("n%0120d", i)).Run))
+					}
+					writeOldRecord(n, net, "10.0.0.2", vm.Record())
+					pass(n, net)
+					wantState(t, n, "unknown", vm)
 
-		vm.Destroy()
-		wantState(t, n, "dead", vm)
-	})
+					vm.Destroy()
+					wantState(t, n, "dead", vm)
+				})
+			})
+		}
+	}
 }
 
 func TestHostLocalsPodsAreReclaimedOnceSeenAlive(t *testing.T) {
@@ -145,28 +156,6 @@ func TestAnAddressMovedOffTheInterfaceStaysLeased(t *testing.T) {
 		net.MustDel(vm)
 		wantHolders(t, n, net, young)
 	})
-}
-
-// A link whose message is over a page is left out of a dump that is read with a small buffer.
-func TestAnOldRecordStaysWhileASandboxWithNoAddressCouldOwnIt(t *testing.T) {
-	for _, altNames := range []int{0, 100} {
-		t.Run(fmt.Sprint(altNames, " alternative names"), func(t *testing.T) {
-			onNode(t, func(n *Node) {
-				net := n.Network("pods", small4)
-				vm := n.Pod("vm")
-				addr := net.Via(testnode.Bridge).WithIPAM(testnode.HostLocal).MustAdd(vm)[0]
-				vm.Flush()
-				n.Must(os.Chtimes(filepath.Join(net.Dir(), addr.String()), time.Time{}, time.Unix(1, 0)))
-				for i := range altNames {
-					n.Must(vm.Do(exec.Command("ip", "link", "property", "add", "dev", "eth0", "altname", fmt.Sprintf("n%0120d", i)).Run))
-				}
-				n.MustCLI("gc", "pods")
-				wantState(t, n, "unknown", vm)
-				vm.Destroy()
-				wantState(t, n, "dead", vm)
-			})
-		})
-	}
 }
 
 func TestGCKeepsAnAddressThatIsNotYetApplied(t *testing.T) {
