@@ -33,11 +33,15 @@ type Call struct {
 
 // Call prepares a call of the network's main plugin, or of its IPAM if it has none. pod may be nil.
 func (w Network) Call(verb Verb, pod *Pod) Call {
+	return w.callOf(cmp.Or(w.Type, w.IPAM.Type), verb, pod)
+}
+
+func (w Network) callOf(plugin Plugin, verb Verb, pod *Pod) Call {
 	env := []string{"CNI_COMMAND=" + string(verb), "CNI_PATH=" + BinDir, "PATH=" + os.Getenv("PATH")}
 	if pod != nil {
 		env = append(env, "CNI_CONTAINERID="+pod.ID, "CNI_NETNS="+pod.NetNS, "CNI_IFNAME="+pod.IfName, "CNI_ARGS="+pod.Args)
 	}
-	return Call{Argv: []string{cmp.Or(w.Type, w.IPAM.Type).Path()}, Env: env, Stdin: w.JSON()}
+	return Call{Argv: []string{plugin.Path()}, Env: env, Stdin: w.JSON()}.Under(w.node.enter...)
 }
 
 // Under returns the call wrapped in another command, such as strace or setpriv.
@@ -109,11 +113,7 @@ func (w Network) GC(valid ...*Pod) Reply {
 	return w.ipamCall(GC, nil).Run()
 }
 
-func (w Network) ipamCall(verb Verb, pod *Pod) Call {
-	call := w.Call(verb, pod)
-	call.Argv = []string{w.IPAM.Type.Path()}
-	return call
-}
+func (w Network) ipamCall(verb Verb, pod *Pod) Call { return w.callOf(w.IPAM.Type, verb, pod) }
 
 // MustAdd adds the pods in turn and returns all their addresses.
 func (w Network) MustAdd(pods ...*Pod) Addrs {

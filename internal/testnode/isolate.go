@@ -1,10 +1,10 @@
 // Package testnode turns a test into a throwaway node on which the built
 // binaries run for real.
 //
-// The test process is started again in new network, mount and PID namespaces
-// (and a user namespace unless it is root), where /proc, /run, /var/lib and
-// /etc/cni are its own. Nothing reaches the machine, tests can run in parallel,
-// and every process, mount and interface ends with the test.
+// The test process is started again in new network, mount, PID and UTS
+// namespaces (and a user namespace unless it is root), where /proc, /run,
+// /var/lib and /etc/cni are its own. Nothing reaches the machine, tests can run
+// in parallel, and every process, mount and interface ends with the test.
 //
 //	testnode.Run(t, func(n *testnode.Node) {
 //		net := n.Network("pods", "10.0.0.0/29").Via(testnode.Bridge)
@@ -169,7 +169,7 @@ func child(owner, scratch string, args []string) (*exec.Cmd, error) {
 	cmd.Args[0] = os.Args[0]
 	cmd.Env = append(os.Environ(), envOwner+"="+owner, envScratch+"="+scratch, envBin+"="+bin)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
+		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS,
 		Pdeathsig:  unix.SIGKILL,
 	}
 	if os.Geteuid() != 0 {

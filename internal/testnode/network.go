@@ -56,6 +56,7 @@ type IPAM struct {
 	DataDir           string          `json:"dataDir,omitempty"`
 	ResolvConf        string          `json:"resolvConf,omitempty"`
 	LiveCheck         string          `json:"liveCheck,omitempty"`
+	Reclaim           string          `json:"reclaim,omitempty"`
 	Exclude           []string        `json:"exclude,omitempty"`
 	LockTimeout       string          `json:"lockTimeout,omitempty"`
 	RequirePersistent bool            `json:"requirePersistent,omitempty"`
@@ -97,15 +98,21 @@ func (w Network) WithIPAM(ipam Plugin) Network {
 	return w
 }
 
+// On returns the same network, with the same data directory, as another node calls it.
+func (w Network) On(n *Node) Network {
+	n.tb.Helper()
+	w.node = n
+	return w.Via(w.Type)
+}
+
 // Via returns the network called through a main plugin, and makes the link that the plugin needs.
 func (w Network) Via(main Plugin) Network {
 	w.node.tb.Helper()
 	w.Type = main
 	switch main {
 	case Bridge:
-		// Without a fixed MAC the bridge's changes with its ports, and CHECK fails.
 		w.Bridge, w.IsGateway = "br-"+w.Name, true
-		w.node.ensureLink(&netlink.Bridge{LinkAttrs: linkAttrs(w.Bridge, net.HardwareAddr{2, 0, 0, 0, 0, 1})})
+		w.node.ensureBridge(w.Bridge)
 	case Macvlan:
 		w.Master = "uplink"
 		w.node.ensureLink(netlink.NewVeth(linkAttrs(w.Master, nil)))
@@ -119,18 +126,29 @@ func linkAttrs(name string, mac net.HardwareAddr) netlink.LinkAttrs {
 	return attrs
 }
 
+func (n *Node) ensureBridge(name string) {
+	n.tb.Helper()
+	// Without a fixed MAC the bridge's changes with its ports, and CHECK fails.
+	n.ensureLink(&netlink.Bridge{LinkAttrs: linkAttrs(name, net.HardwareAddr{2, 0, 0, 0, 0, 1})})
+}
+
 func (n *Node) ensureLink(link netlink.Link) {
 	n.tb.Helper()
+	n.Must(n.do(func() error { return ensureLink(link) }))
+}
+
+func ensureLink(link netlink.Link) error {
 	veth, isVeth := link.(*netlink.Veth)
 	if isVeth {
 		veth.PeerName = veth.Name + "-peer"
 	}
-	if err := netlink.LinkAdd(link); !errors.Is(err, fs.ErrExist) {
-		n.Must(err)
+	if err := netlink.LinkAdd(link); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
 	}
 	if isVeth { // for a carrier
-		n.Must(netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: veth.PeerName}}))
+		return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: veth.PeerName}})
 	}
+	return nil
 }
 
 // JSON is the config as a plugin reads it on stdin.

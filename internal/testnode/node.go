@@ -10,7 +10,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -19,8 +21,10 @@ import (
 )
 
 const (
+	privateDir = "/run/testnode" // no plugin looks for namespaces here
+
 	// BinDir is where a node has the built binaries.
-	BinDir = "/run/testnode/bin"
+	BinDir = privateDir + "/bin"
 	// DefaultDataDir is the plugins' default. On a node it is a scratch folder on disk.
 	DefaultDataDir = "/var/lib/cni/networks"
 )
@@ -35,6 +39,11 @@ type Node struct {
 	tb        testing.TB
 	mu        sync.Mutex
 	sandboxes []*sandbox
+
+	// These are set for a node that is a [Container].
+	enter  []string // the command that runs a program on it
+	netns  *sandbox // its network namespace
+	pinDir string   // where the test sees its /run/netns
 }
 
 // Must fails the test on an error.
@@ -63,16 +72,56 @@ func (n *Node) Snapshot() (restore func()) {
 	}
 }
 
-// Reboot ends every pod with no DEL and binds a new boot id over the kernel's.
+const bootIDFile = "/proc/sys/kernel/random/boot_id"
+
+// Reboot ends every pod with no DEL and gives the node a new boot id.
+//
+// Only an id that is read from procfs proves a reboot. The domain name is a
+// procfs file that each UTS namespace can set, so it is bound over the boot id.
 func (n *Node) Reboot() {
 	n.tb.Helper()
 	n.DestroyAll()
+	n.Must(unix.Setdomainname([]byte(newUUID())))
+	n.mustRun("mount", "-n", "--bind", "/proc/sys/kernel/domainname", bootIDFile)
+}
+
+// StandInBootID binds a plain file with a new id over the boot id, as LXC and
+// systemd-nspawn do when a container starts. The pods run on.
+func (n *Node) StandInBootID() {
+	n.tb.Helper()
+	id := newUUID()
+	file := filepath.Join(privateDir, id)
+	n.Must(os.WriteFile(file, []byte(id+"\n"), 0o444))
+	n.mustRun("mount", "-n", "--bind", file, bootIDFile)
+}
+
+func newUUID() string {
 	var b [16]byte
 	_, _ = rand.Read(b[:]) // never fails
-	id := fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
-	file := filepath.Join(filepath.Dir(BinDir), id)
-	n.Must(os.WriteFile(file, []byte(id+"\n"), 0o444))
-	n.Must(unix.Mount(file, "/proc/sys/kernel/random/boot_id", "", unix.MS_BIND, ""))
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
+
+// Command prepares a program to run on the node.
+func (n *Node) Command(argv ...string) *exec.Cmd {
+	argv = slices.Concat(n.enter, argv)
+	return exec.Command(argv[0], argv[1:]...)
+}
+
+func (n *Node) mustRun(argv ...string) {
+	n.tb.Helper()
+	if out := Start(n.Command(argv...)).Finish(); out.Exit != 0 {
+		n.tb.Fatalf("%q: %v", argv, out)
+	}
+}
+
+// IP runs iproute2's ip in the node's network namespace.
+func (n *Node) IP(format string, args ...any) {
+	n.tb.Helper()
+	n.mustRun(ipCommand(format, args)...)
+}
+
+func ipCommand(format string, args []any) []string {
+	return strings.Fields("ip " + fmt.Sprintf(format, args...))
 }
 
 // Output is what a process left behind.
@@ -113,7 +162,7 @@ func (p *Process) Finish() Output {
 
 // CLI runs host-ledger as an operator does.
 func (n *Node) CLI(args ...string) Output {
-	return Start(exec.Command(HostLedger.Path(), args...)).Finish()
+	return Start(n.Command(append([]string{HostLedger.Path()}, args...)...)).Finish()
 }
 
 // MustCLI runs host-ledger on the node's data directory, requires exit 0 and returns what it printed.
@@ -135,6 +184,7 @@ type Lease struct {
 	Pod         string     `json:"pod"`
 	State       string     `json:"state"`
 	Reason      string     `json:"reason"`
+	Presumed    bool       `json:"presumed"`
 	Origin      string     `json:"origin"`
 	Since       string     `json:"since"`
 }

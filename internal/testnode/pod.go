@@ -1,11 +1,13 @@
 package testnode
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -36,7 +38,15 @@ type sandbox struct {
 	pin    string // empty once killed
 }
 
+const netnsDir = "/run/netns"
+
 var serials atomic.Int32
+
+func newSandbox(pinDir string) (*sandbox, error) {
+	s := &sandbox{serial: int(serials.Add(1))}
+	s.pin = fmt.Sprintf("%s/cni-%d", pinDir, s.serial)
+	return s, inNewNetns(func() error { return errors.Join(prepareNetns(), bindNetns("/proc/thread-self/ns/net", s.pin)) })
+}
 
 // Reservation is an attachment with no sandbox, as a script makes one.
 func Reservation(id string) *Pod {
@@ -65,9 +75,7 @@ func (n *Node) Pods(count int) []*Pod {
 
 // TryPod is [Node.Pod] for goroutines other than the test's.
 func (n *Node) TryPod(name string) (*Pod, error) {
-	s := &sandbox{serial: int(serials.Add(1))}
-	s.pin = fmt.Sprintf("/run/netns/cni-%d", s.serial)
-	err := inNewNetns(func() error { return errors.Join(prepareNetns(), bindNetns("/proc/thread-self/ns/net", s.pin)) })
+	s, err := newSandbox(cmp.Or(n.pinDir, netnsDir))
 	if err != nil {
 		return nil, fmt.Errorf("making pod %s: %w", name, err)
 	}
@@ -75,9 +83,10 @@ func (n *Node) TryPod(name string) (*Pod, error) {
 	defer n.mu.Unlock()
 	n.sandboxes = append(n.sandboxes, s)
 	return &Pod{
-		Name: name, ID: fmt.Sprintf("%x", sha256.Sum256([]byte(name))), NetNS: s.pin, IfName: "eth0",
-		Args: "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=" + name,
-		node: n, sandbox: s,
+		Name: name, ID: fmt.Sprintf("%x", sha256.Sum256([]byte(name))), IfName: "eth0",
+		NetNS: filepath.Join(netnsDir, filepath.Base(s.pin)),
+		Args:  "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=" + name,
+		node:  n, sandbox: s,
 	}, nil
 }
 
@@ -88,7 +97,7 @@ func (p *Pod) Record() string { return p.ID + "\r\n" + p.IfName }
 // pod looks from another mount namespace.
 func (p *Pod) Hide() {
 	p.node.tb.Helper()
-	hidden := filepath.Join(filepath.Dir(BinDir), "hidden", filepath.Base(p.sandbox.pin))
+	hidden := filepath.Join(privateDir, "hidden", filepath.Base(p.sandbox.pin))
 	p.node.Must(bindNetns(p.sandbox.pin, hidden))
 	p.node.Must(unbindNetns(p.sandbox.pin))
 	p.sandbox.pin = hidden
@@ -125,10 +134,12 @@ func (s *sandbox) kill() error {
 }
 
 // Do runs f in the pod's network namespace. Processes that f starts are born there.
-func (p *Pod) Do(f func() error) error {
-	target, err := netns.GetFromPath(p.sandbox.pin)
+func (p *Pod) Do(f func() error) error { return p.sandbox.do(f) }
+
+func (s *sandbox) do(f func() error) error {
+	target, err := netns.GetFromPath(s.pin)
 	if err != nil {
-		return fmt.Errorf("entering pod %s: %w", p.Name, err)
+		return fmt.Errorf("entering namespace cni-%d: %w", s.serial, err)
 	}
 	defer target.Close()
 	return visit(func() error { return netns.Set(target) }, f)
@@ -137,6 +148,18 @@ func (p *Pod) Do(f func() error) error {
 func (p *Pod) mustDo(f func() error) {
 	p.node.tb.Helper()
 	p.node.Must(p.Do(f))
+}
+
+// IP runs iproute2's ip in the pod.
+func (p *Pod) IP(format string, args ...any) {
+	p.node.tb.Helper()
+	argv := ipCommand(format, args)
+	p.mustDo(func() error {
+		if out := Start(exec.Command(argv[0], argv[1:]...)).Finish(); out.Exit != 0 {
+			return fmt.Errorf("%q in pod %s: %v", argv, p.Name, out)
+		}
+		return nil
+	})
 }
 
 // Addrs is a list of addresses that prints with a space between them.

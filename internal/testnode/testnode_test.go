@@ -1,8 +1,10 @@
 package testnode_test
 
 import (
+	"fmt"
 	"net"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
@@ -46,19 +48,65 @@ func TestPodsGetAddressesThroughEachMainPlugin(t *testing.T) {
 	}
 }
 
-func TestRebootChangesTheBootID(t *testing.T) {
-	n := testnode.Attach(t)
-	bootID := func() string {
-		id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-		n.Must(err)
-		return string(id)
-	}
-	pod, before := n.Pod("web"), bootID()
-	n.Reboot()
-	if after := bootID(); after == before || len(after) != len(before) {
-		t.Errorf("boot id went from %q to %q", before, after)
-	}
-	if _, err := os.Stat(pod.NetNS); err == nil {
-		t.Error("a pod outlived the reboot")
-	}
+// bootID returns the node's boot id and the type of the filesystem that it is read from.
+func bootID(n *testnode.Node) (id, fsType string) {
+	const file = "/proc/sys/kernel/random/boot_id"
+	out, err := n.Command("sh", "-c", `cat "$0" && stat -f -c %T "$0"`, file).Output()
+	n.Must(err)
+	id, fsType, _ = strings.Cut(strings.TrimSpace(string(out)), "\n")
+	return id, fsType
+}
+
+func TestRebootChangesTheBootIDInProcfs(t *testing.T) {
+	testnode.Run(t, func(n *testnode.Node) {
+		for range 2 {
+			pod := n.Pod("web")
+			before, _ := bootID(n)
+			n.Reboot()
+			if after, fsType := bootID(n); after == before || len(after) != len(before) || fsType != "proc" {
+				t.Errorf("boot id went from %q to %q, on %s", before, after, fsType)
+			}
+			if _, err := os.Stat(pod.NetNS); err == nil {
+				t.Error("a pod outlived the reboot")
+			}
+		}
+	})
+}
+
+func TestAStandInBootIDIsAPlainFileOnOneNode(t *testing.T) {
+	testnode.Run(t, func(n *testnode.Node) {
+		kernels, _ := bootID(n)
+		c := n.Container()
+		c.StandInBootID()
+		if id, fsType := bootID(c.Node); id == kernels || fsType == "proc" {
+			t.Errorf("the container reads %q on %s, and the kernel has %q", id, fsType, kernels)
+		}
+		if id, _ := bootID(n); id != kernels {
+			t.Errorf("the outer node's boot id went from %q to %q", kernels, id)
+		}
+	})
+}
+
+func TestContainersShareTheDataDirectoryAndNoPod(t *testing.T) {
+	testnode.Run(t, func(n *testnode.Node) {
+		network := n.Network("pods", "10.0.0.0/29").WithIPAM(testnode.HostLocal).Via(testnode.Bridge)
+		first, second := n.Container(), n.Container()
+		first.Plug()
+		nodes := []*testnode.Node{n, first.Node, second.Node}
+		for i, node := range nodes {
+			pod := node.Pod(fmt.Sprint("web-", i))
+			network.On(node).MustAdd(pod)
+			pod.Plug("net1", "storage0")
+			if want := fmt.Sprint("10.0.0.", 2+i); pod.Addrs().String() != want {
+				t.Errorf("%s has [%v], want %s", pod.Name, pod.Addrs(), want)
+			}
+			for j, other := range nodes {
+				if visible := other.Command("test", "-e", pod.NetNS).Run() == nil; visible != (i == j) {
+					t.Errorf("node %d sees the pod of node %d: %v", j, i, visible)
+				}
+			}
+		}
+		first.Stop()
+		second.Stop()
+	})
 }
