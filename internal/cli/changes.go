@@ -14,6 +14,8 @@ type change struct {
 	owner
 	Cause  ipam.Cause `json:"cause,omitempty"`
 	Reason string     `json:"reason"`
+	File   string     `json:"file,omitempty"` // of a cache entry
+	Lost   []string   `json:"lost,omitempty"` // with it, for good
 }
 
 // changesOf leaves out the ledger's bookkeeping, and the removal of a record,
@@ -28,7 +30,7 @@ func changesOf(name string, steps ...ipam.Change) (changes []change) {
 			addrs = []netip.Addr{{}}
 		}
 		for _, addr := range addrs {
-			changes = append(changes, change{name, c.Action, addr, ownerOf(c.Lease), c.Cause, c.Reason})
+			changes = append(changes, change{Network: name, Action: c.Action, Address: addr, owner: ownerOf(c.Lease), Cause: c.Cause, Reason: c.Reason})
 		}
 	}
 	return changes
@@ -39,6 +41,9 @@ func (t *tool) printChanges(changes []change, dryRun bool) error {
 		return printArray(t, changes)
 	}
 	for _, c := range changes {
+		if c.Action == skipCache {
+			continue // it has been reported as a failure
+		}
 		t.say("%s: %s %s of %s: %s", c.Network, verbFor(c.Action, dryRun), c.Address, c.owner, c.Reason)
 	}
 	return nil
@@ -53,6 +58,8 @@ func verbFor(action ipam.Action, dryRun bool) string {
 		did = "rebuilt"
 	case ipam.WriteRecord:
 		would, did = "would write the record", "wrote the record"
+	case writeCache:
+		would, did = "would write the cache entry", "wrote the cache entry"
 	}
 	if dryRun {
 		return would

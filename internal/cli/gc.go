@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
@@ -9,7 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-ledger/host-ledger/internal/endpoint"
+	"github.com/host-ledger/host-ledger/internal/kernel"
 	"github.com/host-ledger/host-ledger/internal/metrics"
+	"github.com/host-ledger/host-ledger/internal/netconf"
 	"github.com/host-ledger/host-ledger/internal/network"
 	"github.com/host-ledger/host-ledger/ipam"
 )
@@ -17,15 +23,21 @@ import (
 // A pass is the recovery pass as gc and recover run it.
 type pass struct {
 	*tool
-	policy      ipam.Policy
-	dryRun      bool
+	policy ipam.Policy
+	dryRun bool
+}
+
+// A collector is one run of gc.
+type collector struct {
+	pass
 	every       time.Duration
 	metricsFile string
+	listen      addressFlag
 }
 
 func (t *tool) gcCommand() *cobra.Command {
-	p := &pass{tool: t}
-	cmd := p.withFlags(&cobra.Command{
+	c := &collector{pass: pass{tool: t}}
+	cmd := c.withFlags(&cobra.Command{
 		Use:     "gc [NETWORK...]",
 		Aliases: []string{"garbage-collect"},
 		Short:   "Release the addresses of sandboxes that are gone",
@@ -33,18 +45,22 @@ func (t *tool) gcCommand() *cobra.Command {
 leases, adopt live addresses that have none, and rebuild a damaged ledger. It never
 releases a lease that is alive.
 
-With no names it takes every network that has a ledger or is configured for
-host-ledger. One that is still on host-local is touched only when named. It prints
-each change with its reason, and nothing if there is none, so it suits cron.`,
+With no names it takes every network that has a ledger, is configured for
+host-ledger, or has lost a stamped pod's record. One that is still on host-local is
+touched only when named. It prints each change with its reason, and nothing if there
+is none, so it suits cron.`,
 		Example: `  host-ledger gc
   host-ledger gc pods --unknown-older-than 7d --dry-run
-  host-ledger gc --every 5m --metrics-file /var/lib/node_exporter/host-ledger.prom`,
-		Run: t.run(p.repeat),
+  host-ledger gc --every 5m --metrics-file /var/lib/node_exporter/host-ledger.prom
+  host-ledger gc --every 5m --listen 127.0.0.1:9743`,
+		Args: c.checkUsage,
+		Run:  t.run(c.repeat),
 	})
 	flags := cmd.Flags()
-	flags.Var((*durationFlag)(&p.policy.UnknownOlderThan), "unknown-older-than", "also release unknown leases of this age, except plain\nreservations and those that this process cannot see")
-	flags.Var((*durationFlag)(&p.every), "every", "repeat at this interval until SIGTERM or SIGINT")
-	flags.Var((*pathFlag)(&p.metricsFile), "metrics-file", "after the pass, replace this `file` with the metrics")
+	flags.Var((*durationFlag)(&c.policy.UnknownOlderThan), "unknown-older-than", "also release unknown leases of this age, except plain\nreservations and those that this process cannot see")
+	flags.Var((*durationFlag)(&c.every), "every", "repeat at this interval until SIGTERM or SIGINT")
+	flags.Var((*pathFlag)(&c.metricsFile), "metrics-file", "after the pass, replace this `file` with the metrics")
+	flags.Var(&c.listen, "listen", "with --every, serve /metrics and /healthz at this\n`address`, such as 127.0.0.1:9743")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "metrics-file")
 	return cmd
 }
@@ -55,47 +71,73 @@ func (p *pass) withFlags(cmd *cobra.Command) *cobra.Command {
 	return p.withScope(cmd)
 }
 
+func (c *collector) checkUsage(*cobra.Command, []string) error {
+	if c.listen.TCPAddr != nil && c.every == 0 {
+		return errors.New("--listen needs --every")
+	}
+	return nil
+}
+
 // repeat lets a round finish before it heeds a signal. Failures have been
 // reported by then, and do not make a clean stop look like a crash.
-func (p *pass) repeat(names []string) error {
-	if p.every == 0 {
-		return p.once(names)
+func (c *collector) repeat(names []string) error {
+	if c.every == 0 {
+		_, err := c.round(names)
+		return err
 	}
 	stopped, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	mounted := kernel.WatchMount(cmp.Or(c.scope.DataDir, netconf.DefaultDataDir))
+	board := newBoard(mounted)
+	if c.listen.TCPAddr != nil {
+		listener, err := net.ListenTCP("tcp", c.listen.TCPAddr)
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		go endpoint.Serve(listener, board.pages())
+	}
 	for {
-		p.fail(p.once(names))
-		p.flush()
-		p.failed = false
+		board.beginRound()
+		c.fail(mounted())
+		families, err := c.round(names)
+		c.fail(err)
+		c.flush()
+		board.endRound(metrics.Text(families), err)
+		c.failed = false
 		select {
 		case <-stopped.Done():
 			return nil
-		case <-time.After(p.every):
+		case <-time.After(c.every):
 		}
 	}
 }
 
-func (p *pass) once(names []string) error {
-	networks, err := p.networks(names, managedOnly)
+// round runs the pass on each network. It returns the metrics, if anybody wants them.
+func (c *collector) round(names []string) (families []metrics.Family, err error) {
+	networks, err := c.networks(names, managedOnly)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var changes []change
-	p.each(networks, func(n target) error {
-		report, err := p.reconcile(n)
+	c.each(networks, func(n target) error {
+		report, err := c.reconcile(n)
 		if report != nil {
 			warnIfBlind(n, report)
 			changes = append(changes, changesOf(n.Name, report.Changes...)...)
 		}
 		return err
 	})
-	if p.metricsFile != "" {
-		p.fail(metrics.WriteFile(p.metricsFile, p.gather(muted(networks))))
+	if c.metricsFile != "" || c.listen.TCPAddr != nil {
+		families = c.gather(muted(networks))
 	}
-	if p.every > 0 && len(changes) == 0 {
-		return nil
+	if c.metricsFile != "" {
+		c.fail(metrics.WriteFile(c.metricsFile, families))
 	}
-	return p.printChanges(changes, p.dryRun)
+	if c.every > 0 && len(changes) == 0 {
+		return families, nil
+	}
+	return families, c.printChanges(changes, c.dryRun)
 }
 
 func (p *pass) reconcile(n target) (*network.Report, error) {

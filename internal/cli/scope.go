@@ -11,6 +11,7 @@ import (
 	"github.com/host-ledger/host-ledger/internal/inventory"
 	"github.com/host-ledger/host-ledger/internal/netconf"
 	"github.com/host-ledger/host-ledger/internal/network"
+	"github.com/host-ledger/host-ledger/ipam"
 )
 
 // scope holds the flags that say which networks a command is about.
@@ -23,7 +24,8 @@ type scope struct {
 // A target is a network that a command is about.
 type target struct {
 	network.Network
-	managed bool // else it is still host-local's
+	managed   bool      // else it is still host-local's
+	delegated ipam.Pool // as inventory.Network has it
 }
 
 // reach says which networks a command takes when it is given no names.
@@ -65,6 +67,10 @@ func (t *tool) networks(names []string, within reach) ([]target, error) {
 	if err != nil {
 		return nil, err
 	}
+	return t.targets(inv, names, within), nil
+}
+
+func (t *tool) targets(inv *inventory.Inventory, names []string, within reach) []target {
 	for _, f := range inv.Files {
 		if f.Err != nil && (len(names) == 0 || slices.Contains(names, f.Name)) {
 			t.fail(f.Err)
@@ -75,9 +81,9 @@ func (t *tool) networks(names []string, within reach) ([]target, error) {
 	var networks []target
 	for _, n := range t.choose(inv, names, within) {
 		t.fail(n.ConfigErr)
-		networks = append(networks, target{t.open(n.Config), n.Managed})
+		networks = append(networks, target{t.open(n.Config), n.Managed, n.Delegated})
 	}
-	return networks, nil
+	return networks
 }
 
 func (t *tool) choose(inv *inventory.Inventory, names []string, within reach) (chosen []inventory.Network) {

@@ -59,6 +59,7 @@ func Examine(inv *inventory.Inventory) []Finding {
 	all = append(all, checkConfigs(inv.Files)...)
 	for _, n := range inv.Networks {
 		all = append(all, checkNetwork(n, inv.Flags())...)
+		all = append(all, checkRuntimeCache(inv, n)...)
 	}
 	return all
 }

@@ -1,4 +1,5 @@
-// Package inventory finds a node's networks, from its data directory and its configs.
+// Package inventory finds a node's networks, from its data directory, its
+// configs and its pods' stamps.
 package inventory
 
 import (
@@ -11,8 +12,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/host-ledger/host-ledger/internal/confdir"
+	"github.com/host-ledger/host-ledger/internal/kernel"
 	"github.com/host-ledger/host-ledger/internal/netconf"
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
@@ -25,14 +28,17 @@ type Scope struct {
 	ConfDir string
 }
 
-// A Network is one that has a folder, a config or both.
+// A Network is one that has a folder, a config or a stamped pod.
 type Network struct {
 	netconf.Config
-	// Managed is set if it has a ledger or is configured for host-ledger.
-	// Otherwise it is still host-local's.
+	// Managed is set if it has a ledger or a stamped pod with no record, or is
+	// configured for host-ledger. Otherwise it is still host-local's.
 	Managed bool
 	// ConfigErr says what is wrong with its config, which then gives no ranges.
 	ConfigErr error
+	// Delegated is the pool that flannel, Multus or the runtime last gave a network
+	// whose config has no ranges. It is the network's own while there is no ledger.
+	Delegated ipam.Pool
 }
 
 // An Inventory is what was found in a scope.
@@ -42,9 +48,13 @@ type Inventory struct {
 	Files    []confdir.File
 
 	given Scope
+	docs  []Document
+	// unplaced are the stamped networks that may or may not be kept in the
+	// data directory that was given. They count only when they are named.
+	unplaced []Network
 }
 
-// Take looks at the folders. It changes nothing.
+// Take looks at the folders and the kernel. It changes no file.
 func (s Scope) Take() (*Inventory, error) {
 	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, confdir.Default)}, given: s}
 	folders, err := networkFolders(inv.DataDir, s.DataDir != "")
@@ -64,11 +74,33 @@ func (s Scope) Take() (*Inventory, error) {
 		}
 	}
 	for _, name := range folders {
-		conf := netconf.Config{Name: name, DataDir: inv.DataDir, LockTimeout: netconf.DefaultLockTimeout}
+		conf := unconfigured(name, inv.DataDir)
 		inv.add(Network{Config: conf, Managed: hasLedger(conf)})
 	}
+	inv.addDelegated()
 	slices.SortStableFunc(inv.Networks, func(a, b Network) int { return strings.Compare(a.Name, b.Name) })
 	return inv, nil
+}
+
+// addDelegated adds the networks, and the ranges, that the config folder does not spell out.
+func (inv *Inventory) addDelegated() {
+	inv.docs = inv.documents()
+	for _, conf := range configs(inv.docs) {
+		if inv.given.DataDir == "" || sameFolder(conf.DataDir, inv.DataDir) {
+			inv.add(Network{Config: unconfigured(conf.Name, conf.DataDir), Managed: hasLedger(conf)})
+		}
+	}
+	known := sync.OnceValue(func() []netconf.Config { return configs(slices.Concat(inv.docs, inv.savedDocuments())) })
+	inv.addStamped(kernel.Stamps(), known)
+	for i := range inv.Networks {
+		if n := &inv.Networks[i]; len(n.Pool.Sets) == 0 && n.ConfigErr == nil {
+			n.complete(known())
+		}
+	}
+}
+
+func unconfigured(name, dataDir string) netconf.Config {
+	return netconf.Config{Name: name, DataDir: dataDir, LockTimeout: netconf.DefaultLockTimeout}
 }
 
 func configured(p confdir.Plugin) Network {
@@ -123,6 +155,9 @@ func (inv *Inventory) Named(name string) ([]Network, error) {
 	}
 	if len(found) > 0 {
 		return found, nil
+	}
+	if i := slices.IndexFunc(inv.unplaced, func(n Network) bool { return n.Name == name }); i >= 0 {
+		return inv.unplaced[i : i+1], nil
 	}
 	return nil, fmt.Errorf("no network %s in %s or %s (found: %s)", netconf.Quote(name), inv.DataDir, inv.ConfDir,
 		cmp.Or(strings.Join(slices.Compact(known), ", "), "none"))

@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -119,6 +122,24 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 			return
 		} else if time.Now().After(deadline) {
 			ts.Fatalf("%s never matched: %s", args[1], content)
+		}
+	}
+}
+
+// get PATH STATUS PATTERN waits until a gc that listens on port 9743 gives that answer.
+func get(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[2])
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		var body []byte
+		reply, err := http.Get("http://127.0.0.1:9743" + args[0])
+		if err == nil {
+			body, err = io.ReadAll(reply.Body)
+			reply.Body.Close()
+		}
+		if err == nil && strconv.Itoa(reply.StatusCode) == args[1] && pattern.Match(body) {
+			return
+		} else if time.Now().After(deadline) {
+			ts.Fatalf("the last answer was %s (%v)", body, err)
 		}
 	}
 }

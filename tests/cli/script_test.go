@@ -37,6 +37,7 @@ func TestScript(t *testing.T) {
 
 func setUp(env *testscript.Env) error {
 	env.Setenv("PATH", testnode.BinDir+":"+env.Getenv("PATH"))
+	env.Setenv("CNI_PATH", testnode.BinDir)
 	env.Setenv("TZ", "UTC")
 	env.Setenv("DATA", testnode.DefaultDataDir)
 	if err := os.Mkdir("/etc/cni", 0o755); err != nil {

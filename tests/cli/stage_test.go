@@ -41,6 +41,7 @@ func (s *stage) commands() map[string]command {
 		"mask":        mask,
 		"fingerprint": fingerprint,
 		"await":       await,
+		"get":         get,
 	}
 }
 
