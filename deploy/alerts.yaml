@@ -1,4 +1,4 @@
-# Prometheus alert rules for the file that `host-ledger gc --metrics-file` writes.
+# Prometheus alert rules for the metrics of `host-ledger gc --metrics-file` or `--listen`.
 # They assume that gc runs every five minutes. docs/runbook.md has the remedies.
 groups:
   - name: host-ledger

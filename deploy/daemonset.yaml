@@ -1,4 +1,4 @@
-# Installs host-ledger on every node and reclaims leaked addresses every five minutes.
+# Installs host-ledger on every node, reclaims leaked addresses every five minutes, and serves metrics on port 9743.
 # Build the image from the Containerfile, push it to your registry, and name it in both containers.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -49,7 +49,22 @@ spec:
         - name: gc
           image: localhost/host-ledger:latest
           imagePullPolicy: IfNotPresent
-          args: [gc, --every, 5m]
+          args: [gc, --every, 5m, --listen, "[$(NODE_IP)]:9743"]
+          env:
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+          ports:
+            - name: metrics
+              containerPort: 9743
+          # This fails once /var/lib/cni has been deleted or moved aside, and the restart mounts the new one.
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 20
+            timeoutSeconds: 10
           resources:
             requests:
               cpu: 5m
@@ -64,6 +79,8 @@ spec:
           volumeMounts:
             - name: state
               mountPath: /var/lib/cni
+              # To see a volume that is mounted there later.
+              mountPropagation: HostToContainer
       volumes:
         - name: plugins
           hostPath:

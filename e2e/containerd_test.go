@@ -28,9 +28,11 @@ func (n node) containerd() *containerd {
 	return c
 }
 
-func (c *containerd) start() {
+// start runs the runtime, behind a wrapper if one is given.
+func (c *containerd) start(wrapper ...string) {
 	c.Helper()
-	c.kill = c.daemon("containerd", "--config", "testdata/containerd.toml")
+	words := slices.Concat(wrapper, []string{"containerd", "--config", "testdata/containerd.toml"})
+	c.kill = c.daemon(words[0], words[1:]...)
 	c.eventually(c.connect)
 }
 

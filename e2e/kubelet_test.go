@@ -3,8 +3,11 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
+	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -84,7 +87,7 @@ func TestKubeletRestartsWithoutItsState(t *testing.T) {
 	})
 }
 
-// daemonSetPod returns the pod spec of deploy/daemonset.yaml, with a period short enough to wait for.
+// daemonSetPod returns the pod spec of deploy/daemonset.yaml, with periods short enough to wait for.
 func (n node) daemonSetPod() []byte {
 	n.Helper()
 	var daemonSet struct {
@@ -92,15 +95,18 @@ func (n node) daemonSetPod() []byte {
 			Template struct{ Spec json.RawMessage }
 		}
 	}
-	manifest := strings.Replace(n.read("../deploy/daemonset.yaml"), "--every, 5m", "--every, 1s", 1)
+	manifest := strings.NewReplacer("--every, 5m", "--every, 1s", "periodSeconds: 20", "periodSeconds: 1").Replace(n.read("../deploy/daemonset.yaml"))
 	n.must(yaml.Unmarshal([]byte(manifest), &daemonSet))
 	return daemonSet.Spec.Template.Spec
 }
 
 func TestDaemonSetInstallsThePluginAndReclaimsLeaks(t *testing.T) {
 	onNode(t, func(n node) {
+		// /var/lib/cni has to be a plain folder, which can be deleted and moved.
+		n.sh(`umount /var/lib/cni && mount --bind "$1/var/lib" /var/lib`, n.scratch)
 		n.run("chown", "-R", "1001", binDir)
 		n.configure(hostLedger, containerdSpec)
+		n.sh(`ip address add 10.22.0.1/24 dev cni0 && ip link set cni0 up`)
 		c := n.containerd()
 		c.load(n.podman().pluginImage())
 		k := c.kubelet()
@@ -122,5 +128,35 @@ func TestDaemonSetInstallsThePluginAndReclaimsLeaks(t *testing.T) {
 			return nil
 		})
 		n.Logf("gc said: %s", n.sh(`cat /var/log/pods/*/gc/0.log`))
+		n.wantMetric(`host_ledger_releases_total{.*reason="dead"} 2`)
+
+		// However the folder is replaced, gc comes to fill the new one.
+		for _, replace := range []string{"rm -r /var/lib/cni", "mv /var/lib/cni /var/lib/old", "mount -t tmpfs tmpfs /var/lib/cni"} {
+			n.sh(replace + " && mkdir -p /var/lib/cni")
+			n.eventually(func() error {
+				if left := n.records(); !maps.Equal(left, living) {
+					return fmt.Errorf("after %s the records are %v, want %v", replace, left, living)
+				}
+				return nil
+			})
+			n.wantMetric(`host_ledger_recoveries_total{.*source="kernel"} 4`)
+		}
+	})
+}
+
+// wantMetric waits until the DaemonSet serves a line that matches.
+func (n node) wantMetric(pattern string) {
+	n.Helper()
+	n.eventually(func() error {
+		reply, err := (&http.Client{Transport: new(http.Transport)}).Get("http://10.22.0.1:9743/metrics") // through no proxy
+		if err != nil {
+			return err
+		}
+		defer reply.Body.Close()
+		text, err := io.ReadAll(reply.Body)
+		if err == nil && !regexp.MustCompile("(?m)^"+pattern+"$").Match(text) {
+			err = fmt.Errorf("nothing like %s in:\n%s", pattern, text)
+		}
+		return err
 	})
 }

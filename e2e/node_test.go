@@ -145,7 +145,7 @@ func (n node) eventually(check func() error) {
 // service has. It returns the function that kills it. The end of its log is shown if the test fails.
 func (n node) daemon(program string, args ...string) (kill func()) {
 	n.Helper()
-	log, err := os.CreateTemp(n.scratch, program+"-*.log")
+	log, err := os.CreateTemp(n.scratch, filepath.Base(program)+"-*.log")
 	n.must(err)
 	defer log.Close()
 	cmd := exec.Command("unshare", append([]string{"--mount", "--propagation=unchanged", program}, args...)...)

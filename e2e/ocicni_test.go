@@ -39,7 +39,7 @@ func (c *crio) runPods(names ...string) {
 	for _, name := range names {
 		c.run("ip", "netns", "add", name)
 		pod := ocicni.PodNetwork{
-			Name: name, Namespace: "default", UID: name, NetNS: "/run/netns/" + name,
+			Name: name, Namespace: "default", UID: name, NetNS: "/var/run/netns/" + name,
 			ID: fmt.Sprintf("%x", sha256.Sum256([]byte(name))),
 		}
 		_, err := c.cni.SetUpPod(pod)

@@ -62,6 +62,8 @@ func TestPackagesInstallUpgradeAndRemove(t *testing.T) {
 					n.Errorf("not upgraded: %s", version)
 				}
 				n.run("test", "-f", "/usr/lib/systemd/system/host-ledger-gc.timer")
+				n.sh(`cmp ../deploy/host-ledger-recover.conf /usr/share/host-ledger/host-ledger-recover.conf &&
+					test -z "$(find /etc/systemd /usr/lib/systemd -name host-ledger-recover.conf)"`)
 
 				n.sh(commands.remove)
 				n.sh(`cmp ../bin/host-local "$1/host-local" && test ! -e "$1/host-ledger"`, binDir)

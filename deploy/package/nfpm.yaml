@@ -15,6 +15,8 @@ contents:
     dst: /usr/bin/host-ledger
   - src: deploy/host-ledger-gc.*
     dst: /usr/lib/systemd/system/
+  - src: deploy/host-ledger-recover.conf
+    dst: /usr/share/host-ledger/host-ledger-recover.conf
   - src: LICENSE
     dst: /usr/share/doc/host-ledger/copyright
   - src: docs

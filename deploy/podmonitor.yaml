@@ -1,0 +1,17 @@
+# Has the Prometheus Operator scrape the DaemonSet. Add the labels that your Prometheus's podMonitorSelector asks for.
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: host-ledger
+  namespace: kube-system
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: host-ledger
+  podMetricsEndpoints:
+    - port: metrics
+      interval: 1m
+      # The alerts and the dashboard name a node by its instance.
+      relabelings:
+        - sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: instance
