@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,14 +18,23 @@ const (
 	draftFile     = ledgerFile + ".new"
 	damagedPrefix = "leases.db.damaged."
 	keptDamaged   = 3
+
+	// displacedFile is the new name of what had the name of the ledger's folder.
+	displacedFile = ledgerFolder + ".displaced"
 )
 
 // Create gives the network an empty ledger, in place of the one that
 // Transact reported missing or damaged with cause. A damaged one is set aside.
 func (s *Store) Create(cause error) error {
+	if err := s.checkWritable(); err != nil {
+		return err
+	}
+	if s.inTransaction {
+		return s.dir.wrap("create", ledgerFile, errNested)
+	}
 	s.closeLedger()
-	if err := unix.Mkdirat(s.dir.fd, ledgerFolder, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
-		return s.dir.wrap("mkdir", ledgerFolder, err)
+	if err := s.makeLedgerFolder(); err != nil {
+		return err
 	}
 	aside, err := s.damagedLedgers()
 	if err != nil {
@@ -56,13 +66,36 @@ func (s *Store) Create(cause error) error {
 	return s.dir.rename(draftFile, ledgerFile)
 }
 
+func (s *Store) makeLedgerFolder() error {
+	err := unix.Mkdirat(s.dir.fd, ledgerFolder, 0o700)
+	if !errors.Is(err, unix.EEXIST) {
+		return s.dir.wrap("mkdir", ledgerFolder, err)
+	}
+	if _, err := s.dir.stat(ledgerFolder+"/.", 0); !leadsNowhere(err) {
+		return err
+	}
+	if err := s.dir.rename(ledgerFolder, displacedFile); err != nil {
+		return err
+	}
+	return s.dir.wrap("mkdir", ledgerFolder, unix.Mkdirat(s.dir.fd, ledgerFolder, 0o700))
+}
+
 func (s *Store) writeDraft(state State) error {
-	if err := s.dir.remove(draftFile); err != nil {
+	if err := s.dir.remove(draftFile); errors.Is(err, unix.EISDIR) {
+		_ = os.RemoveAll(s.dir.path(draftFile)) // a failure shows in the next step
+	} else if err != nil {
 		return err
 	}
 	file, err := s.dir.open(draftFile, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
 	if err != nil {
 		return err
+	}
+	defer file.Close()
+	// Page by page, for the reason that keepRoom gives.
+	for _, page := range emptyBolt(os.Getpagesize()) {
+		if _, err := file.Write(page); err != nil {
+			return err
+		}
 	}
 	db, err := openBolt(file, false)
 	if err != nil {
@@ -72,17 +105,40 @@ func (s *Store) writeDraft(state State) error {
 	db.NoSync, db.NoGrowSync = true, true // one sync at the end will do
 	err = db.Update(func(bolt *bbolt.Tx) error {
 		return catch(func() {
-			tx := &Tx{bucket: must(bolt.CreateBucket(bucketName(formatVersion))), pages: &pageFile{}, State: state}
+			tx := &Tx{store: s, bucket: must(bolt.CreateBucket(bucketName(formatVersion))), whole: true, State: state, touched: true}
 			if state.RebuildReason != "" {
 				tx.log(ipam.Change{Action: ipam.Rebuild, Reason: state.RebuildReason})
 			}
 			tx.finish()
 		})
 	})
-	if err != nil {
+	if err != nil || s.options.Unsynced {
 		return s.dir.wrap("create", draftFile, err)
 	}
 	return file.Sync()
+}
+
+// emptyBolt returns the pages of a bbolt file with no bucket. bbolt would write
+// the same into an empty file, but it cannot be kept from syncing them.
+func emptyBolt(pageSize int) (pages [][]byte) {
+	const freelist, root, end = 2, 3, 4
+	for id, kind := range [end]uint16{metaKind, metaKind, freelistKind, leafKind} {
+		page := make([]byte, pageSize)
+		native.PutUint64(page, uint64(id))
+		native.PutUint16(page[8:], kind)
+		if kind == metaKind {
+			body := page[:pageHeaderSize]
+			for _, field := range [...]uint32{boltMagic, boltVersion, uint32(pageSize), 0} {
+				body = native.AppendUint32(body, field)
+			}
+			for _, field := range [...]uint64{root, 0, freelist, end, uint64(id)} {
+				body = native.AppendUint64(body, field)
+			}
+			native.PutUint64(page[len(body):], metaChecksum(body[pageHeaderSize:]))
+		}
+		pages = append(pages, page)
+	}
+	return pages
 }
 
 func damagedName(n uint64) string {

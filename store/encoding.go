@@ -5,14 +5,14 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"net/netip"
-	"slices"
 )
 
 const sealSize = 4
 
 // seal appends a checksum of the key and the value. bbolt has none for its data.
 func seal(key, value []byte) []byte {
-	return binary.BigEndian.AppendUint32(slices.Clip(value), checksum(key, value))
+	stored := append(make([]byte, 0, len(value)+sealSize), value...)
+	return binary.BigEndian.AppendUint32(stored, checksum(key, value))
 }
 
 func sealed(key, stored []byte) bool {

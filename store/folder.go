@@ -12,26 +12,32 @@ import (
 // A folder is an open directory. Working through its descriptor keeps a call
 // inside the directory whose lock it holds, even if another takes its path.
 type folder struct {
-	*os.File
-	fd int
+	name string
+	fd   int
 }
+
+// noFolder is one that is not open. Every use of it fails.
+var noFolder = folder{fd: -1}
 
 func openFolder(path string) (folder, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return folder{}, &fs.PathError{Op: "open", Path: path, Err: err}
+		return noFolder, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	return folder{os.NewFile(uintptr(fd), path), fd}, nil
+	return folder{path, fd}, nil
 }
 
-func (d folder) close() {
-	if d.File != nil {
-		_ = d.Close()
+func (d *folder) close() {
+	if d.isOpen() {
+		_ = unix.Close(d.fd)
+		d.fd = noFolder.fd
 	}
 }
+
+func (d folder) isOpen() bool { return d.name != "" && d.fd != noFolder.fd }
 
 func (d folder) path(name string) string {
-	return filepath.Join(d.Name(), name)
+	return filepath.Join(d.name, name)
 }
 
 func (d folder) wrap(op, name string, err error) error {
@@ -44,7 +50,7 @@ func (d folder) wrap(op, name string, err error) error {
 // openFD never blocks, whatever has been put in a file's place.
 func (d folder) openFD(name string, flags int) (int, error) {
 	for {
-		fd, err := unix.Openat(d.fd, name, flags|unix.O_CLOEXEC|unix.O_NONBLOCK, 0o600)
+		fd, err := unix.Openat(d.fd, name, flags|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0o600)
 		if !errors.Is(err, unix.EINTR) {
 			return fd, d.wrap("open", name, err)
 		}
@@ -63,6 +69,16 @@ func (d folder) stat(name string, flags int) (unix.Stat_t, error) {
 	var st unix.Stat_t
 	err := unix.Fstatat(d.fd, name, &st, flags)
 	return st, d.wrap("stat", name, err)
+}
+
+func (d folder) has(name string) bool {
+	_, err := d.stat(name, unix.AT_SYMLINK_NOFOLLOW)
+	return err == nil
+}
+
+func (d folder) hasLink(name string) bool {
+	st, err := d.stat(name, unix.AT_SYMLINK_NOFOLLOW)
+	return err == nil && st.Mode&unix.S_IFMT == unix.S_IFLNK
 }
 
 // remove succeeds if there is no such file.

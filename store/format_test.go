@@ -126,7 +126,7 @@ func TestNewerFormatIsNotDamage(t *testing.T) {
 	}))
 	check(t, db.Close())
 	_, err = dump(s)
-	for _, err := range []error{err, CheckFormat(s.dir.Name())} {
+	for _, err := range []error{err, CheckFormat(s.dir.name)} {
 		if !errors.Is(err, ErrNewerFormat) {
 			t.Errorf("got %v, want %v", err, ErrNewerFormat)
 		}

@@ -38,6 +38,17 @@ type aborted struct{ err error }
 
 func abort(err error) { panic(aborted{err}) }
 
+func abortOn(err error) {
+	if err != nil {
+		abort(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	abortOn(err)
+	return value
+}
+
 func damaged(format string, args ...any) {
 	abort(fmt.Errorf("%w: "+format, append([]any{ErrDamaged}, args...)...))
 }
@@ -59,18 +70,26 @@ func catch(fn func()) (err error) {
 	return nil
 }
 
-var errPanic = errors.New("the transaction panicked")
+var (
+	errPanic  = errors.New("the transaction panicked")
+	errNested = errors.New("a transaction is under way already")
+)
 
-// Transact runs fn in a transaction. That is committed, and synced, if fn
-// changed something and returned nil.
+// Transact runs fn in a transaction. That is committed if fn changed something
+// and returned nil. In a store that is read-only, a change is an error.
 func (s *Store) Transact(fn func(*Tx) error) error {
+	if s.inTransaction {
+		return s.dir.wrap("use", ledgerFile, errNested)
+	}
+	s.inTransaction = true
 	var result error
 	err := catch(func() {
+		defer func() { s.inTransaction = false }()
 		tx := s.begin()
 		defer tx.rollback()
 		tx.load()
-		if result = fn(tx); result == nil && tx.dirty {
-			s.commit(tx)
+		if result = fn(tx); result == nil {
+			s.conclude(tx)
 		}
 	})
 	if err == nil {
@@ -90,48 +109,37 @@ func (s *Store) Transact(fn func(*Tx) error) error {
 	return s.dir.wrap("use", ledgerFile, err)
 }
 
-// Sync makes durable what a transaction has just read: a process that was
-// killed in its commit may have left that in the page cache alone.
-func (s *Store) Sync() error {
-	return s.dir.wrap("sync", ledgerFile, unix.Fdatasync(int(s.ledger.file.Fd())))
-}
-
 func (s *Store) begin() *Tx {
 	if s.ledger == nil {
 		s.openLedger()
 	}
 	pages := s.pages()
 	if s.ledger.db == nil {
-		s.ledger.db = must(openBolt(s.ledger.file, s.readOnly))
+		s.ledger.db = must(openBolt(s.ledger.file, s.options.ReadOnly))
 	}
-	return &Tx{bolt: must(s.ledger.db.Begin(!s.readOnly)), pages: pages}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		abort(err)
-	}
-	return value
+	return &Tx{store: s, bolt: must(s.ledger.db.Begin(!s.options.ReadOnly)), pages: pages}
 }
 
 func (s *Store) openLedger() {
 	flags := unix.O_RDWR
-	if s.readOnly {
+	if s.options.ReadOnly {
 		flags = unix.O_RDONLY
 	}
 	file, err := s.dir.open(ledgerFile, flags)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	case leadsNowhere(err):
 		abort(ErrNoLedger)
-	case errors.Is(err, unix.EISDIR):
+	case errors.Is(err, unix.EISDIR), errors.Is(err, unix.ENXIO):
 		damaged("it is not a regular file")
-	case err != nil:
-		abort(err)
 	}
+	abortOn(err)
 	s.ledger = &ledger{file: file}
-	if err := s.lockLedger(file); err != nil {
-		abort(err)
-	}
+	abortOn(s.lockLedger(file))
+}
+
+// leadsNowhere reports whether a path could not be followed to its end.
+func leadsNowhere(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
 func (s *Store) pages() *pageFile {
@@ -146,59 +154,14 @@ func openBolt(file *os.File, readOnly bool) (*bbolt.DB, error) {
 	db, err := bbolt.Open(file.Name(), 0o600, &bbolt.Options{
 		ReadOnly:     readOnly,
 		NoStatistics: true,
-		OpenFile:     func(string, int, os.FileMode) (*os.File, error) { return file, nil },
+		// To outgrow its map, bbolt copies all that the transaction has written.
+		InitialMmapSize: 64 << 20,
+		OpenFile:        func(string, int, os.FileMode) (*os.File, error) { return file, nil },
 	})
 	if err == nil {
 		db.AllocSize = 0 // keepRoom grows the file, and leaves no holes in it
 	}
 	return db, err
-}
-
-func (s *Store) commit(tx *Tx) {
-	tx.finish()
-	var err error
-	if tx.grows {
-		err = keepRoom(s.ledger.file, tx.pages)
-	}
-	if err == nil && tx.first {
-		err = s.syncLedgerPath()
-	}
-	if err == nil {
-		err = tx.bolt.Commit()
-	}
-	if err != nil {
-		abort(err)
-	}
-}
-
-// keepRoom keeps written blocks behind the last page in use. A delete is a
-// write, and this is what lets every DEL commit on a full disk. It also spares
-// ordinary commits the journal entry that growing a file costs.
-func keepRoom(file *os.File, pages *pageFile) error {
-	const minPages = 32
-	used := int64(pages.end) * pages.pageSize
-	room := minPages*pages.pageSize + used/2
-	if pages.size >= used+room {
-		return nil
-	}
-	// Page by page: larger writes make larger folios, which every later commit would write whole.
-	zeros := make([]byte, pages.pageSize)
-	for at := used; at < used+room+room/2; at += pages.pageSize {
-		if _, err := file.WriteAt(zeros, at); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// syncLedgerPath runs before a ledger's first commit, rather than when it is
-// created, because its creator may have been killed before doing so.
-func (s *Store) syncLedgerPath() error {
-	if err := errors.Join(s.dir.sync(ledgerFolder), s.dir.sync(".")); err != nil {
-		return err
-	}
-	s.dir.syncAncestors()
-	return nil
 }
 
 func (s *Store) closeLedger() {
@@ -219,7 +182,7 @@ func (s *Store) closeLedger() {
 // release must not touch. It takes no lock, so it cannot judge damage.
 func CheckFormat(dir string) error {
 	file, err := os.OpenFile(LedgerPath(dir), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if errors.Is(err, fs.ErrNotExist) {
+	if leadsNowhere(err) || errors.Is(err, unix.ENXIO) {
 		return nil
 	} else if err != nil {
 		return err

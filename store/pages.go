@@ -96,9 +96,8 @@ func (f *pageFile) readMeta(id pageID, offset, size int64) meta {
 		damaged("the file is cut short: %d bytes", size)
 	}
 	raw := f.readAt(offset, pageHeaderSize+metaSize)
-	body, sum := raw[pageHeaderSize:], fnv.New64a()
-	sum.Write(body[:metaSize-8])
-	if native.Uint32(body) != boltMagic || native.Uint64(body[metaSize-8:]) != sum.Sum64() {
+	body := raw[pageHeaderSize:]
+	if native.Uint32(body) != boltMagic || native.Uint64(body[metaSize-8:]) != metaChecksum(body) {
 		damaged("meta page %d is not valid", id)
 	}
 	if native.Uint32(body[4:]) != boltVersion {
@@ -110,6 +109,12 @@ func (f *pageFile) readMeta(id pageID, offset, size int64) meta {
 		damaged("meta page %d is not valid", id)
 	}
 	return m
+}
+
+func metaChecksum(body []byte) uint64 {
+	sum := fnv.New64a()
+	sum.Write(body[:metaSize-8])
+	return sum.Sum64()
 }
 
 // readRaw returns a page with its overflow.

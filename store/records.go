@@ -24,75 +24,111 @@ const (
 	reservedAttr = "user.host-ledger.reserved"
 )
 
-// Records returns host-local's records, by ascending address.
+// Records returns host-local's records, by ascending address. It passes over
+// the odd entries that [Store.Survey] returns.
 func (s *Store) Records() ([]ipam.Record, error) {
-	return s.records(func(ipam.Owner) bool { return true })
+	records, _, err := s.Survey()
+	return records, err
 }
+
+// Survey returns host-local's records, and the entries that have the name of
+// one but cannot be read as one, each by ascending address.
+func (s *Store) Survey() ([]ipam.Record, []OddEntry, error) {
+	return s.survey(anyOwner)
+}
+
+func anyOwner(ipam.Owner) bool { return true }
 
 // RecordsOf returns the records that name the attachment.
 func (s *Store) RecordsOf(attachment ipam.Owner) ([]ipam.Record, error) {
-	return s.records(func(o ipam.Owner) bool { return o.Covers(attachment) })
+	records, _, err := s.survey(func(o ipam.Owner) bool { return o.Covers(attachment) })
+	return records, err
 }
 
 // PeekRecordsOf is RecordsOf for a caller that could not get the lock.
 func PeekRecordsOf(path string, attachment ipam.Owner) ([]ipam.Record, error) {
-	dir, err := openFolder(path)
+	s, err := peek(path)
 	if err != nil {
 		return nil, err
 	}
-	defer dir.close()
-	return (&Store{dir: dir}).RecordsOf(attachment)
+	defer s.Close()
+	return s.RecordsOf(attachment)
 }
 
-func (s *Store) records(want func(ipam.Owner) bool) ([]ipam.Record, error) {
+// peek opens a folder for reading, without its lock.
+func peek(path string) (*Store, error) {
+	dir, err := openFolder(path)
+	return &Store{options: Options{ReadOnly: true}, dir: dir}, err
+}
+
+func (s *Store) survey(want func(ipam.Owner) bool) (records []ipam.Record, odd []OddEntry, err error) {
 	names, err := s.dir.list(".")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var records []ipam.Record
+	var addrs []netip.Addr
 	for _, name := range names {
-		addr, err := netip.ParseAddr(name)
-		if err != nil || addr.WithZone("").Unmap().String() != name {
-			continue
-		}
-		if r, ok, err := s.record(addr, want); err != nil {
-			return nil, err
-		} else if ok {
-			records = append(records, r)
+		if addr, err := netip.ParseAddr(name); err == nil && addr.WithZone("").Unmap().String() == name {
+			addrs = append(addrs, addr)
 		}
 	}
-	slices.SortFunc(records, func(a, b ipam.Record) int { return a.Addr.Compare(b.Addr) })
-	return records, nil
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	for _, addr := range addrs {
+		s.step()
+		switch r, err := s.readRecord(addr, want); {
+		case err == nil && r.Addr.IsValid():
+			records = append(records, r)
+		case isOdd(err):
+			odd = append(odd, s.oddEntry(addr.String(), addr, err))
+		case err != nil && !errors.Is(err, fs.ErrNotExist):
+			return nil, nil, err
+		}
+	}
+	return records, odd, nil
 }
 
-// Record returns the record of addr, if there is one.
+// Record returns the record of addr, if there is one. An odd entry is none.
 func (s *Store) Record(addr netip.Addr) (ipam.Record, bool, error) {
-	return s.record(addr, func(ipam.Owner) bool { return true })
+	r, err := s.readRecord(addr, anyOwner)
+	if isOdd(err) || errors.Is(err, fs.ErrNotExist) {
+		return ipam.Record{}, false, nil
+	}
+	return r, err == nil, err
 }
 
-func (s *Store) record(addr netip.Addr, want func(ipam.Owner) bool) (r ipam.Record, ok bool, err error) {
+// readRecord returns the zero record if its owner is not wanted.
+func (s *Store) readRecord(addr netip.Addr, want func(ipam.Owner) bool) (r ipam.Record, err error) {
 	name := addr.String()
-	err = s.read(name, func(fd int, content []byte) error {
-		var st unix.Stat_t
-		if r.Owner = parseRecord(content); !want(r.Owner) {
+	err = s.read(name, 0, func(fd int, content []byte) error {
+		owner := parseRecord(content)
+		if !want(owner) {
 			return nil
 		}
-		if err := unix.Fstat(fd, &st); err != nil {
-			return s.dir.wrap("stat", name, err)
+		st, err := s.statFile(fd, name)
+		if err != nil {
+			return err
 		}
 		_, unmarked := unix.Fgetxattr(fd, reservedAttr, nil)
-		r.Addr, r.Written, r.Reserved = addr, time.Unix(st.Mtim.Unix()), unmarked == nil
-		ok = st.Mode&unix.S_IFMT == unix.S_IFREG
+		r = ipam.Record{Addr: addr, Owner: owner, Written: time.Unix(st.Mtim.Unix()), Reserved: unmarked == nil}
 		return nil
 	})
-	return r, ok, err
+	return r, err
 }
 
-// read passes the start of a file to use, unless there is no such file.
-func (s *Store) read(name string, use func(fd int, content []byte) error) error {
-	fd, err := s.dir.openFD(name, unix.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
-		return nil
+// read passes the start of a file to use. It tries twice, so that a passing
+// error of the disk does not make an odd entry of a sound one.
+func (s *Store) read(name string, flags int, use func(fd int, content []byte) error) error {
+	err := s.readOnce(name, flags, use)
+	if isOdd(err) {
+		err = s.readOnce(name, flags, use)
+	}
+	return err
+}
+
+func (s *Store) readOnce(name string, flags int, use func(fd int, content []byte) error) error {
+	fd, err := s.dir.openFD(name, unix.O_RDONLY|flags)
+	if errors.Is(err, fs.ErrNotExist) && s.dir.hasLink(name) {
+		return s.dir.wrap("open", name, errDangling)
 	} else if err != nil {
 		return err
 	}
@@ -101,12 +137,18 @@ func (s *Store) read(name string, use func(fd int, content []byte) error) error 
 		s.buf = make([]byte, maxRecord)
 	}
 	n, err := unix.Pread(fd, s.buf, 0)
-	if errors.Is(err, unix.EISDIR) || errors.Is(err, unix.ESPIPE) {
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return s.dir.wrap("read", name, err)
 	}
 	return use(fd, s.buf[:n])
+}
+
+// statFile fails unless fd is a regular file.
+func (s *Store) statFile(fd int, name string) (st unix.Stat_t, err error) {
+	if err = unix.Fstat(fd, &st); err == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = errNotFile
+	}
+	return st, s.dir.wrap("stat", name, err)
 }
 
 // parseRecord reads "ID\r\nIFNAME", or an ID alone. Any other text is an owner
@@ -132,98 +174,133 @@ func formatRecord(o ipam.Owner) []byte {
 // Occupied reports whether anything in the folder has the name of addr's record.
 func (s *Store) Occupied(addr netip.Addr) (bool, error) {
 	_, err := s.dir.stat(addr.String(), unix.AT_SYMLINK_NOFOLLOW)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case err == nil, isOdd(err):
+		return true, nil
+	case errors.Is(err, fs.ErrNotExist):
 		return false, nil
 	}
-	return err == nil, err
+	return false, err
 }
 
-// WriteRecords writes a record for each of the lease's addresses. A
-// reservation's are synced, because no stamp stands behind them.
+// WriteRecords writes a record for each of the lease's addresses. Those of a
+// lease that is Reserved are marked and synced, because no stamp stands behind
+// them. An odd entry is left as it is: it keeps host-local off its address too.
 func (s *Store) WriteRecords(l ipam.Lease) error {
+	if err := s.checkWritable(); err != nil {
+		return err
+	}
 	for _, addr := range l.Addrs {
-		if err := s.writeRecord(addr.String(), l); err != nil {
+		s.step()
+		if err := s.overwrite(addr.String(), formatRecord(l.Owner), l.Reserved); err != nil {
 			return err
 		}
 	}
 	if l.Reserved {
-		return s.dir.sync(".")
+		return s.SyncRecords()
 	}
 	return nil
 }
 
-func (s *Store) writeRecord(name string, l ipam.Lease) error {
+// overwrite replaces a file's content in place. Truncating to nothing first
+// would need a new block, and would make ext4 flush the file on close.
+func (s *Store) overwrite(name string, content []byte, reserved bool) error {
 	fd, err := s.dir.openFD(name, unix.O_WRONLY|unix.O_CREAT|unix.O_NOFOLLOW)
 	if err != nil {
+		if refusesWrites(err) && s.dir.has(name) {
+			return nil
+		}
 		return err
 	}
 	defer unix.Close(fd)
-	if l.Reserved {
+	st, err := s.statFile(fd, name)
+	if errors.Is(err, errNotFile) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if reserved {
 		_ = unix.Fsetxattr(fd, reservedAttr, []byte{'1'}, 0) // not every filesystem has attributes
 	}
-	if err := overwrite(fd, formatRecord(l.Owner)); err != nil || !l.Reserved {
+	n, err := unix.Pwrite(fd, content, 0)
+	if err == nil && n < len(content) {
+		err = io.ErrShortWrite
+	}
+	if err == nil && st.Size > int64(n) {
+		err = unix.Ftruncate(fd, int64(n))
+	}
+	if err != nil || !reserved {
 		return s.dir.wrap("write", name, err)
 	}
 	return s.dir.wrap("sync", name, unix.Fsync(fd))
 }
 
-// overwrite replaces a file's content in place. Truncating to nothing first
-// would need a new block, and would make ext4 flush the file on close.
-func overwrite(fd int, content []byte) error {
-	if n, err := unix.Pwrite(fd, content, 0); err != nil {
-		return err
-	} else if n < len(content) {
-		return io.ErrShortWrite
-	}
-	if size, err := unix.Seek(fd, 0, io.SeekEnd); err != nil || size == int64(len(content)) {
+// DeleteRecords removes the records of the addresses, and syncs nothing. An
+// entry that cannot be removed stays, and [Store.Occupied] goes on reporting it.
+func (s *Store) DeleteRecords(addrs ...netip.Addr) error {
+	if err := s.checkWritable(); err != nil {
 		return err
 	}
-	return unix.Ftruncate(fd, int64(len(content)))
-}
-
-// RemoveRecords removes the records of the leases' addresses. If a power cut
-// brought one back, the verdicts would clear only a runtime's or an empty one.
-// For any other lease it syncs, even with no address left: a call that was
-// killed may have removed them.
-func (s *Store) RemoveRecords(leases ...ipam.Lease) error {
-	durable := false
-	for _, l := range leases {
-		for _, addr := range l.Addrs {
-			if err := s.dir.remove(addr.String()); err != nil {
-				return err
-			}
+	for _, addr := range addrs {
+		s.step()
+		if err := s.dir.remove(addr.String()); err != nil && !refusesRemoval(err) {
+			return err
 		}
-		durable = durable || l.Reserved || l.Owner.Known() && !l.Owner.OfRuntime()
-	}
-	if durable {
-		return s.dir.sync(".")
 	}
 	return nil
 }
 
+// SyncRecords makes the removal of records durable, whichever call removed them.
+func (s *Store) SyncRecords() error {
+	if err := s.checkWritable(); err != nil {
+		return err
+	}
+	return s.dir.sync(".")
+}
+
+// RemoveRecords removes the records of the leases' addresses, durably. It syncs
+// even for a lease with no address left: a call that was killed may have removed them.
+func (s *Store) RemoveRecords(leases ...ipam.Lease) error {
+	for _, l := range leases {
+		if err := s.DeleteRecords(l.Addrs...); err != nil {
+			return err
+		}
+	}
+	if len(leases) == 0 {
+		return nil
+	}
+	return s.SyncRecords()
+}
+
 // Cursors returns where round-robin stopped in each of n range sets. A file
-// that is missing or garbled gives the zero address.
+// that is missing, garbled or odd gives the zero address.
 func (s *Store) Cursors(n int) ([]netip.Addr, error) {
-	cursors := make([]netip.Addr, n)
-	for i := range cursors {
-		err := s.read(cursorPrefix+strconv.Itoa(i), func(_ int, content []byte) error {
-			cursors[i], _ = netip.ParseAddr(parseRecord(content).ContainerID)
-			return nil
-		})
-		if err != nil {
+	cursors := make([]netip.Addr, max(0, n))
+	for set := range cursors {
+		var err error
+		if cursors[set], err = s.readCursor(cursorName(set)); err != nil && !isOdd(err) && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 	}
 	return cursors, nil
 }
 
-// WriteCursor notes where round-robin stopped in a range set.
+func cursorName(set int) string { return cursorPrefix + strconv.Itoa(set) }
+
+// readCursor follows no link, since WriteCursor does not.
+func (s *Store) readCursor(name string) (cursor netip.Addr, err error) {
+	err = s.read(name, unix.O_NOFOLLOW, func(_ int, content []byte) error {
+		cursor, _ = netip.ParseAddr(parseRecord(content).ContainerID)
+		return nil
+	})
+	return cursor, err
+}
+
+// WriteCursor notes where round-robin stopped in a range set. An odd entry is
+// left as it is.
 func (s *Store) WriteCursor(set int, addr netip.Addr) error {
-	name := cursorPrefix + strconv.Itoa(set)
-	fd, err := s.dir.openFD(name, unix.O_WRONLY|unix.O_CREAT|unix.O_NOFOLLOW)
-	if err != nil {
+	if err := s.checkWritable(); err != nil {
 		return err
 	}
-	defer unix.Close(fd)
-	return s.dir.wrap("write", name, overwrite(fd, []byte(addr.String())))
+	return s.overwrite(cursorName(set), []byte(addr.String()), false)
 }

@@ -57,10 +57,14 @@ func transact(tb testing.TB, s *Store, fn func(*Tx)) {
 func leaseNumber(n int) ipam.Lease {
 	return ipam.Lease{
 		Owner: ipam.Owner{ContainerID: fmt.Sprintf("%064x", rand.NewPCG(uint64(n), 0).Uint64()), IfName: "eth0"},
-		Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, byte(n >> 8), byte(n)}), netip.AddrFrom16([16]byte{0xfd, 14: byte(n >> 8), 15: byte(n)})},
+		Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, byte(n >> 16), byte(n >> 8), byte(n)}), netip.AddrFrom16([16]byte{0xfd, 13: byte(n >> 16), 14: byte(n >> 8), 15: byte(n)})},
 		Pod:   fmt.Sprintf("default/web-%d", n), Origin: ipam.Allocated, Since: time.Unix(1_700_000_000+int64(n), 0),
 		Evidence: ipam.Evidence{Node: ipam.Node{Boot: "boot", Netns: 1}, NSID: ipam.NSID(n), Inode: 4026531840, Path: "/run/netns/x", Stamped: true},
 	}
+}
+
+func sorted(leases map[int]ipam.Lease) []ipam.Lease {
+	return slices.SortedFunc(maps.Values(leases), func(a, b ipam.Lease) int { return a.Addrs[0].Compare(b.Addrs[0]) })
 }
 
 // Every commit is followed by checks of the pages, so this also shows that
@@ -83,9 +87,12 @@ func TestLedgerAgreesWithAMap(t *testing.T) {
 					tx.Apply(ipam.Change{Action: ipam.Allocate, Lease: model[n]})
 				}
 			}
+			if round%10 == 4 && !reflect.DeepEqual(tx.Leases(), sorted(model)) {
+				t.Fatalf("round %d: the transaction does not see its own writes", round)
+			}
 		})
 		if round%10 == 9 {
-			want := slices.SortedFunc(maps.Values(model), func(a, b ipam.Lease) int { return a.Addrs[0].Compare(b.Addrs[0]) })
+			want := sorted(model)
 			transact(t, s, func(tx *Tx) {
 				if got := tx.Leases(); !reflect.DeepEqual(got, want) {
 					t.Fatalf("round %d: %d leases, want %d", round, len(got), len(want))

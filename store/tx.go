@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -49,31 +50,39 @@ type Event struct {
 }
 
 // A Tx is a transaction on the ledger. Its methods return no errors: one that
-// fails ends the transaction there and then, and Transact reports why.
+// fails ends the transaction there and then, and Transact reports why. So
+// they are for the function that Transact runs, and for no other time or goroutine.
 type Tx struct {
 	// State is saved with any other change, and by Touch.
 	State State
 
-	bolt   *bbolt.Tx
-	bucket *bbolt.Bucket
-	pages  *pageFile
-	whole  bool // every page has been checked
-	first  bool // nothing was committed since the ledger was created
-	dirty  bool
-	grows  bool
+	store   *Store
+	bolt    *bbolt.Tx
+	bucket  *bbolt.Bucket
+	pages   *pageFile
+	whole   bool              // every page has been checked
+	writes  map[string][]byte // sealed values by key, not yet given to bbolt; nil deletes
+	touched bool
+	durable bool
+	grows   bool // it has stored a lease
+	frees   bool // it has ended one
 }
 
 func (tx *Tx) load() {
 	tx.bucket = tx.bolt.Bucket(bucketName(formatVersion))
 	tx.bucket.FillPercent = 0.9 // most writes append to the history
 	tx.State = decodeState(tx.get(stateKey()))
-	tx.first = tx.State.LastPass.IsZero()
 }
 
 func (tx *Tx) rollback() { _ = tx.bolt.Rollback() } // fails only if it is over already
 
 // Touch has the transaction committed even if only its State changed.
-func (tx *Tx) Touch() { tx.dirty = true }
+func (tx *Tx) Touch() { tx.touched = true }
+
+// Durable says that the transaction's outcome must survive a power cut, even
+// in a store that is [Options.Unsynced] and even if it changes nothing. Apply
+// implies it when a lease that is marked Reserved begins or ends.
+func (tx *Tx) Durable() { tx.durable = true }
 
 // Leased reports whether some lease holds addr.
 func (tx *Tx) Leased(addr netip.Addr) bool {
@@ -170,6 +179,9 @@ func (tx *Tx) Apply(c ipam.Change) {
 	default:
 		return
 	}
+	if c.Lease.Reserved {
+		tx.Durable()
+	}
 	tx.log(c)
 }
 
@@ -190,6 +202,9 @@ func added(counts map[ipam.Cause]uint64, cause ipam.Cause, n uint64) map[ipam.Ca
 // take stores a lease, which must keep every address that its owner had, and
 // returns how many addresses were free before.
 func (tx *Tx) take(l ipam.Lease) (fresh uint64) {
+	if len(l.Addrs) == 0 || slices.Contains(l.Addrs, netip.Addr{}) {
+		abort(fmt.Errorf("the lease of %s lacks an address", l.Owner))
+	}
 	key := leaseKey(l)
 	for _, addr := range l.Addrs {
 		switch held, leased := tx.LeaseAt(addr); {
@@ -198,7 +213,7 @@ func (tx *Tx) take(l ipam.Lease) (fresh uint64) {
 		case held.Owner == l.Owner:
 			continue
 		case held.Owner.Known():
-			panic("store: " + addr.String() + " is leased already")
+			abort(fmt.Errorf("%s is leased already", addr))
 		default:
 			tx.delete(leaseKey(held))
 		}
@@ -216,7 +231,7 @@ func (tx *Tx) free(addrs []netip.Addr) (freed uint64) {
 		if !leased {
 			continue
 		}
-		freed++
+		freed, tx.frees = freed+1, true
 		tx.delete(addrKey(addr))
 		if rest := l.Only(func(a netip.Addr) bool { return a != addr }); len(rest.Addrs) > 0 {
 			tx.put(leaseKey(l), encodeLease(rest))
@@ -228,58 +243,28 @@ func (tx *Tx) free(addrs []netip.Addr) (freed uint64) {
 }
 
 func (tx *Tx) log(c ipam.Change) {
-	tx.put(eventKey(tx.State.nextEvent), encodeEvent(Event{time.Now(), c}))
-	tx.State.nextEvent++
-}
-
-// finish makes the writes that go with every commit.
-func (tx *Tx) finish() {
 	s := &tx.State
-	if s.nextEvent-s.firstEvent > maxEvents {
-		for ; s.nextEvent-s.firstEvent > maxEvents-trimBatch; s.firstEvent++ {
-			tx.delete(eventKey(s.firstEvent))
-		}
+	tx.put(eventKey(s.nextEvent), encodeEvent(Event{time.Now(), c}))
+	s.nextEvent++
+	if s.nextEvent-s.firstEvent <= maxEvents {
+		return
 	}
-	tx.put(stateKey(), encodeState(*s))
-}
-
-// The four methods below are the only ones that let bbolt read pages.
-
-func (tx *Tx) get(key []byte) []byte {
-	if !tx.whole {
-		tx.pages.checkPath(key, false)
-	}
-	return unseal(tx.bucket.Get(key))
-}
-
-func (tx *Tx) put(key, value []byte) {
-	if !tx.whole {
-		tx.pages.checkPath(key, false)
-	}
-	tx.wrote(tx.bucket.Put(key, seal(key, value)))
-}
-
-func (tx *Tx) delete(key []byte) {
-	if !tx.whole {
-		tx.pages.checkPath(key, true)
-	}
-	tx.wrote(tx.bucket.Delete(key))
-}
-
-func (tx *Tx) each(kind byte, visit func(key, value []byte)) {
-	if !tx.whole {
-		tx.pages.checkAll()
-		tx.whole = true
-	}
-	c := tx.bucket.Cursor()
-	for key, value := c.Seek([]byte{kind}); key != nil && key[0] == kind; key, value = c.Next() {
-		visit(key, unseal(value))
+	for ; s.nextEvent-s.firstEvent > maxEvents-trimBatch; s.firstEvent++ {
+		tx.delete(eventKey(s.firstEvent))
 	}
 }
 
-func (tx *Tx) wrote(err error) {
-	if err != nil {
-		abort(err)
+// finish gives the transaction's writes to bbolt, along with those that go with
+// every commit. It reports whether they change anything.
+func (tx *Tx) finish() bool {
+	if len(tx.writes) == 0 && !tx.touched {
+		return false
 	}
-	tx.dirty = true
+	state := encodeState(tx.State)
+	if len(tx.writes) == 0 && bytes.Equal(state, tx.get(stateKey())) {
+		return false
+	}
+	tx.put(stateKey(), state)
+	tx.flush()
+	return true
 }

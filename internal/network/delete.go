@@ -126,7 +126,23 @@ func (d *deleter) releaseUnlisted(st *store.Store, tx *store.Tx) error {
 		return err
 	}
 	// This may repeat a DEL that was killed, and no boot would end a reservation that came back.
-	return st.Sync()
+	tx.Durable()
+	return nil
+}
+
+// removeRecords syncs unless the verdicts would clear a record that a power cut brought back.
+func removeRecords(st *store.Store, leases ...ipam.Lease) error {
+	durable := false
+	for _, l := range leases {
+		if err := st.DeleteRecords(l.Addrs...); err != nil {
+			return err
+		}
+		durable = durable || l.Reserved || l.Owner.Known() && !l.Owner.OfRuntime()
+	}
+	if durable {
+		return st.SyncRecords()
+	}
+	return nil
 }
 
 // release ends a lease and removes those of its records that are its own. It
@@ -145,7 +161,7 @@ func release(st *store.Store, tx *store.Tx, change ipam.Change) (inStep bool, er
 	}
 	change.Action = ipam.Release
 	tx.Apply(change)
-	return len(own.Addrs) == len(change.Lease.Addrs), st.RemoveRecords(own)
+	return len(own.Addrs) == len(change.Lease.Addrs), removeRecords(st, own)
 }
 
 // removeStrayRecords removes the attachment's records that the ledger does not
@@ -163,7 +179,7 @@ func (d *deleter) removeStrayRecords(st *store.Store) error {
 	for _, r := range records {
 		stray.Addrs, stray.Reserved = append(stray.Addrs, r.Addr), stray.Reserved || r.Reserved
 	}
-	return st.RemoveRecords(stray)
+	return removeRecords(st, stray)
 }
 
 // adoptedHere returns the ownerless leases that were found in the caller's

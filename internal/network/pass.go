@@ -126,7 +126,7 @@ func apply(st *store.Store, tx *store.Tx, report *Report) error {
 	tx.State.LastPass = report.View.Now
 	tx.State.Counts.Passes++
 	tx.Touch()
-	return st.RemoveRecords(ended...)
+	return removeRecords(st, ended...)
 }
 
 // syncCursors takes over where host-local's files say that round-robin
