@@ -12,7 +12,7 @@ NFPM_VERSION := v2.48.0
 NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
 MODULES      := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod tests/*/go.mod))
 
-.PHONY: build tools demo test soak faults fuzz bench e2e lint install dist clean
+.PHONY: build tools demo test soak faults fuzz bench e2e vm lint install dist clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/host-ledger
@@ -44,9 +44,12 @@ bench: build tools
 e2e: build tools $(NFPM)
 	scripts/e2e.sh
 
+vm: build tools
+	scripts/vm.sh
+
 lint: $(LINT)
 	set -e; for module in $(MODULES); do \
-		(cd $$module && go vet ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml ./...); \
+		(cd $$module && go vet -tags vm ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml ./...); \
 	done
 
 $(LINT):
