@@ -1,5 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PREFIX  ?= /usr/local
+ARCHES  ?= amd64 arm64 arm ppc64le s390x riscv64
 
 export CGO_ENABLED := 0
 
@@ -51,6 +52,7 @@ lint: $(LINT)
 	set -e; for module in $(MODULES); do \
 		(cd $$module && go vet -tags vm ./... && $(CURDIR)/$(LINT) run --config $(CURDIR)/.golangci.yml ./...); \
 	done
+	set -e; for arch in $(ARCHES); do GOARCH=$$arch go vet ./...; done
 
 $(LINT):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -59,7 +61,7 @@ install: build
 	install -D -m 0755 bin/host-ledger $(DESTDIR)$(PREFIX)/bin/host-ledger
 
 dist: $(NFPM)
-	VERSION=$(VERSION) NFPM=$(CURDIR)/$(NFPM) scripts/dist.sh
+	VERSION=$(VERSION) ARCHES='$(ARCHES)' NFPM=$(CURDIR)/$(NFPM) scripts/dist.sh
 
 $(NFPM):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

@@ -3,8 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-: "${VERSION:?run this through make dist}" "${NFPM:?run this through make dist}"
-: "${ARCHES:=amd64 arm64 arm ppc64le s390x riscv64}" "${DIST:=dist}"
+: "${VERSION:?run this through make dist}" "${NFPM:?run this through make dist}" "${ARCHES:?run this through make dist}"
+: "${DIST:=dist}"
 : "${SOURCE_DATE_EPOCH:=$(git log -1 --format=%ct)}"
 export SOURCE_DATE_EPOCH LC_ALL=C TZ=UTC
 export GOOS=linux CGO_ENABLED=0 GOFLAGS=-buildvcs=false GOAMD64=v1 GOARM64=v8.0 GOARM=7 GOPPC64=power8 GORISCV64=rva20u64

@@ -52,7 +52,7 @@ var traced = map[int32]syscallKind{
 	unix.SYS_FSETXATTR:  {"fsetxattr", writes},
 	unix.SYS_MKDIRAT:    {"mkdirat", writes},
 	unix.SYS_UNLINKAT:   {"unlinkat", writes},
-	unix.SYS_RENAMEAT:   {"renameat", writes},
+	sysRename:           {"renameat", writes},
 	unix.SYS_FSYNC:      {"fsync", syncs},
 	unix.SYS_FDATASYNC:  {"fdatasync", syncs},
 	unix.SYS_SYNCFS:     {"syncfs", syncs},
