@@ -99,10 +99,10 @@ func (w Network) Add(pod *Pod) Reply { return w.Call(Add, pod).Run() }
 func (w Network) Del(pod *Pod) Reply { return w.Call(Del, pod).Run() }
 
 // Check calls CHECK on the IPAM alone, so it needs no prevResult.
-func (w Network) Check(pod *Pod) Reply { return w.ipamCall(Check, pod).Run() }
+func (w Network) Check(pod *Pod) Reply { return w.IPAMCall(Check, pod).Run() }
 
 // Status calls STATUS on the IPAM.
-func (w Network) Status() Reply { return w.ipamCall(Status, nil).Run() }
+func (w Network) Status() Reply { return w.IPAMCall(Status, nil).Run() }
 
 // GC calls GC on the IPAM with the given pods as the valid attachments.
 func (w Network) GC(valid ...*Pod) Reply {
@@ -110,10 +110,11 @@ func (w Network) GC(valid ...*Pod) Reply {
 	for _, pod := range valid {
 		w.ValidAttachments = append(w.ValidAttachments, types.GCAttachment{ContainerID: pod.ID, IfName: pod.IfName})
 	}
-	return w.ipamCall(GC, nil).Run()
+	return w.IPAMCall(GC, nil).Run()
 }
 
-func (w Network) ipamCall(verb Verb, pod *Pod) Call { return w.callOf(w.IPAM.Type, verb, pod) }
+// IPAMCall prepares a call of the IPAM with the config that its main plugin would pass on.
+func (w Network) IPAMCall(verb Verb, pod *Pod) Call { return w.callOf(w.IPAM.Type, verb, pod) }
 
 // MustAdd adds the pods in turn and returns all their addresses.
 func (w Network) MustAdd(pods ...*Pod) Addrs {

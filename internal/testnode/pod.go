@@ -103,6 +103,13 @@ func (p *Pod) Hide() {
 	p.sandbox.pin = hidden
 }
 
+// PinElsewhere moves the pod's path to a folder that no plugin searches.
+func (p *Pod) PinElsewhere() {
+	p.node.tb.Helper()
+	p.Hide()
+	p.NetNS = p.sandbox.pin
+}
+
 // Kill drops the sandbox with no DEL. The kernel takes some milliseconds more to end it.
 func (p *Pod) Kill() {
 	p.node.tb.Helper()
@@ -219,6 +226,27 @@ func (p *Pod) Stamp() (alias string) {
 func (p *Pod) SetStamp(alias string) {
 	p.node.tb.Helper()
 	p.mustDo(func() error { return netlink.LinkSetAlias(loopback(), alias) })
+}
+
+// AltNames reads the alternative names of the pod's lo.
+func (p *Pod) AltNames() (names []string) {
+	p.node.tb.Helper()
+	p.mustDo(func() error {
+		lo, err := netlink.LinkByIndex(1)
+		if err == nil {
+			names = lo.Attrs().AltNames
+		}
+		return err
+	})
+	return names
+}
+
+// AddAltNames gives the pod's lo alternative names, as a privileged pod can.
+func (p *Pod) AddAltNames(names ...string) {
+	p.node.tb.Helper()
+	for _, name := range names {
+		p.mustDo(func() error { return netlink.LinkAddAltName(loopback(), name) })
+	}
 }
 
 func inNewNetns(f func() error) error {
