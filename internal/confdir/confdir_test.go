@@ -1,13 +1,12 @@
 package confdir_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-
-	"github.com/containernetworking/cni/libcni"
 
 	"github.com/host-ledger/host-ledger/internal/confdir"
 )
@@ -30,53 +29,55 @@ func read(t *testing.T, files map[string]string) (dir string, first confdir.File
 	return dir, found[0]
 }
 
-func TestListsLoadAsInLibcni(t *testing.T) {
-	for _, list := range []string{
-		`{"name":"n","plugins":[` + bridge + `]}`,
-		`{"name":"n"}`,
-		`{"name":"n","plugins":[]}`,
-		`{"name":"n","plugins":null}`,
-		`{"name":"n","plugins":{}}`,
-		`{"name":"n","plugins":[null]}`,
-		`{"name":"n","plugins":[{"ipam":{}}]}`,
-		`{"name":"n","plugins":[{"type":"bridge","ipam":"host-ledger"}]}`,
-		`{"name":"n","loadOnlyInlinedPlugins":true}`,
-		`{"name":"n","loadOnlyInlinedPlugins":"True","plugins":[` + bridge + `]}`,
-		`{"name":"n","loadOnlyInlinedPlugins":false,"plugins":[` + bridge + `]}`,
-		`{"name":"n","loadOnlyInlinedPlugins":"yes","plugins":[` + bridge + `]}`,
-		`{"name":"n","disableCheck":1,"plugins":[` + bridge + `]}`,
-		`{"name":"n","cniVersion":1.0,"plugins":[` + bridge + `]}`,
-		`{"name":"n","cniVersions":"1.0.0","plugins":[` + bridge + `]}`,
-		`{"name":7,"plugins":[` + bridge + `]}`,
-		`{"plugins":[` + bridge + `]}`,
-		`[]`, `null`, ``,
+func TestOnlyOurFilesAreRelevant(t *testing.T) {
+	for content, want := range map[string]confdir.Relevance{
+		`{"name":"n","Plugins":[` + bridge + `]}`:     confdir.Relevant,
+		`{"name":"n","plugins":[` + bridge:            confdir.Relevant,
+		`{"plugins":[{"type":"flannel"}]}`:            confdir.Relevant,
+		`{"name":"n","plugins":[`:                     confdir.Illegible,
+		``:                                            confdir.Illegible,
+		`{"name":"n","Plugins":[{"type":"cilium"}]}`:  confdir.Irrelevant,
+		`{"datastore":"kubernetes","log_level":"hi"}`: confdir.Irrelevant,
 	} {
-		for _, subfolder := range []map[string]string{{}, {"n/a.conf": bridge, "n/b.json": bridge}, {"n/a.conf": "{"}} {
-			subfolder["n.conflist"] = list
-			dir, got := read(t, subfolder)
-			want, err := libcni.NetworkConfFromFile(filepath.Join(dir, "n.conflist"))
-			if (err == nil) != (got.Err == nil) || err == nil && len(got.Plugins) != len(want.Plugins) {
-				t.Errorf("%v: got %d plugins, %v; libcni has %v", subfolder, len(got.Plugins), got.Err, err)
-			}
-			if got.Err != nil && !strings.Contains(got.Err.Error(), dir) {
-				t.Errorf("%v names no file", got.Err)
-			}
+		if _, f := read(t, map[string]string{"a.conflist": content}); f.Err == nil || f.Relevance != want {
+			t.Errorf("%s: relevance %d with error %v, want %d with one", content, f.Relevance, f.Err, want)
+		}
+	}
+	if _, f := read(t, map[string]string{"a.conflist": `{"name":"n","disableGC":1}`, "n/a.conf": bridge}); f.Relevance != confdir.Relevant {
+		t.Errorf("a bad list with our plugin in its subfolder: %+v", f)
+	}
+}
+
+func TestCalls(t *testing.T) {
+	for config, want := range map[string]string{
+		bridge: "[host-ledger]",
+		`{"type":"multus","delegates":[{"plugins":[` + bridge + `]}]}`: "[host-ledger]",
+		`{"Type":"ptp","IPAM":{"TYPE":"host-local"}}`:                  "[host-local]",
+		`{"type":"flannel","ipam":{"dataDir":"/x"}}`:                   "[host-local]",
+		`{"type":"flannel","delegate":` + bridge + `}`:                 "[host-local]",
+		`{"type":"flannel","ipam":{"type":"whereabouts"}}`:             "[]",
+		`{"name":"host-ledger","type":"loopback"}`:                     "[]",
+		`{"ipam":`: "[]",
+	} {
+		if got := fmt.Sprint(confdir.Calls([]byte(config))); got != want {
+			t.Errorf("%s calls %s, want %s", config, got, want)
 		}
 	}
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
-	_, f := read(t, map[string]string{"a.conf": "\ufeff{\r\n\t\"name\": \"n\",\r\n" + bridge[1:] + "\r\n\r\n"})
+	_, f := read(t, map[string]string{"a.conf": "{\r\n\t\"name\": \"n\",\r\n" + bridge[1:] + "\r\n\r\n"})
 	if f.Err != nil || len(f.Plugins) != 1 || f.Plugins[0].Config.Pool.Sets[0].String() != "10.0.0.1-10.0.0.254" {
-		t.Errorf("with a byte-order mark and CRLF: %+v", f)
+		t.Errorf("with CRLF: %+v", f)
 	}
 	for content, want := range map[string]string{
 		`{"name":"n","type":"a","ipam":{"type":"host-ledger","dataDir":7}}`: "ipam.dataDir",
-		"\xff\xfe{\x00}\x00":          "UTF-16",
-		"{\n// a comment\n}":          "line 2: invalid character '/'",
-		`{"name":"../x","type":"a"}`:  `invalid characters found in network name "../x"`,
-		`{"name":"n","type":["a"]}`:   "type cannot be a JSON array",
-		strings.Repeat(" ", 16<<20+1): "over the limit of 16 MiB",
+		"\xff\xfe{\x00}\x00":           "UTF-16",
+		"{\n// a comment\n}":           "line 2: invalid character '/'",
+		"\ufeff" + bridge:              "byte-order mark",
+		`{"name":"../x",` + bridge[1:]: `invalid characters found in network name "../x"`,
+		`{"name":"n","type":["a"]}`:    "type cannot be a JSON array",
+		strings.Repeat(" ", 16<<20+1):  "over the limit of 16 MiB",
 	} {
 		if _, f := read(t, map[string]string{"a.conf": content}); f.Err == nil || !strings.Contains(f.Err.Error(), want) {
 			t.Errorf("got %v, want %q", f.Err, want)

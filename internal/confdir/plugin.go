@@ -4,70 +4,136 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"os"
 	"slices"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"github.com/containernetworking/cni/pkg/version"
 
 	"github.com/host-ledger/host-ledger/internal/netconf"
 )
 
+// An IPAMType is a config's ipam.type, and so the name of the program that is called.
+type IPAMType string
+
+// The two that are ours. host-ledger may be installed under either name.
+const (
+	HostLedger IPAMType = "host-ledger"
+	HostLocal  IPAMType = "host-local"
+)
+
+func (t IPAMType) isOurs() bool { return t == HostLedger || t == HostLocal }
+
 // A Plugin is a main plugin that takes its addresses from host-ledger or host-local.
 type Plugin struct {
-	Path      string // of the file that it is in
-	Type      string
-	HostLocal bool // its ipam.type, which host-ledger may be installed as
+	Path     string    // of the file that it is in
+	Written  time.Time // when that file was
+	Type     string
+	IPAMType IPAMType
+	// IPAM is its ipam section alone. Other keys can hold credentials.
+	IPAM json.RawMessage
 	// Config has no ranges if they come only with each call. If Err is set, it
 	// holds no more than where the network's folder is.
 	Config netconf.Config
 	Err    error
 	// MoreRanges is set if the runtime may add ranges to those of Config.
 	MoreRanges bool
+	// InDelegate is set for flannel with an ipam section inside its delegate, which it refuses.
+	InDelegate bool
 }
 
-type object = map[string]json.RawMessage
-
+// A plugin is any plugin's config, in the three forms that are asked about.
 type plugin struct {
-	Name         string `json:"name"`
-	Type         string `json:"type"`
-	IPAM         object `json:"ipam"`
-	Capabilities struct {
-		IPRanges bool `json:"ipRanges"`
-	} `json:"capabilities"`
-
-	keys object // all of them
+	path string
+	text []byte
+	keys object
+	conf types.PluginConf
 }
 
-func (p *plugin) UnmarshalJSON(data []byte) error {
-	type fields plugin
-	return cmp.Or(json.Unmarshal(data, &p.keys), json.Unmarshal(data, (*fields)(p)))
-}
+func (p plugin) ipamType() IPAMType { return ipamTypeOf(p.keys) }
 
-// typeOf returns "" for anything but a string.
-func typeOf(ipam object) (ipamType string) {
-	_ = json.Unmarshal(ipam["type"], &ipamType)
-	return ipamType
-}
-
-func ourTypes() []string { return []string{"host-ledger", "host-local"} }
-
-func isOurs(ipamType string) bool { return slices.Contains(ourTypes(), ipamType) }
-
-func (p plugin) parse(network string) (parsed Plugin, ours bool) {
-	ipamType := typeOf(p.IPAM)
-	if !isOurs(ipamType) {
-		return Plugin{}, false
+// ipamTypeOf knows that flannel calls host-local unless it is told otherwise.
+func ipamTypeOf(plugin object) IPAMType {
+	named := IPAMType(field[string](field[object](plugin, "ipam"), "type"))
+	if named == "" && field[string](plugin, "type") == "flannel" {
+		return HostLocal
 	}
-	parsed = Plugin{Type: p.Type, HostLocal: ipamType == "host-local", MoreRanges: p.Capabilities.IPRanges}
-	// Calico puts the node's pod CIDR in place of this word before it delegates.
-	maps.DeleteFunc(p.IPAM, func(_ string, value json.RawMessage) bool {
-		return bytes.Contains(bytes.ToLower(value), []byte(`"usepodcidr`))
-	})
-	p.Name = network
-	parsed.Config, parsed.Err = p.config()
-	return parsed, true
+	return named
 }
 
-func (p plugin) config() (netconf.Config, error) {
-	data, err := json.Marshal(p)
+// field finds a key as a plugin's JSON decoder does: in any case, and the last of several.
+func field[T string | object](keys object, name string) (value T) {
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if typed, ok := keys[key].(T); ok && strings.EqualFold(key, name) {
+			value = typed
+		}
+	}
+	return value
+}
+
+// Calls returns which of host-ledger and host-local a config calls, at any
+// depth. It may be a list, one plugin's, or one that carries others.
+func Calls(config []byte) []IPAMType {
+	var value any
+	_ = json.Unmarshal(config, &value) // what is not JSON calls nothing
+	return callsIn(value)
+}
+
+func callsIn(value any) (calls []IPAMType) {
+	inner, _ := value.([]any)
+	if keys, ok := value.(object); ok {
+		if t := ipamTypeOf(keys); t.isOurs() {
+			return []IPAMType{t}
+		}
+		inner = slices.Collect(maps.Values(keys))
+	}
+	for _, v := range inner {
+		calls = append(calls, callsIn(v)...)
+	}
+	return calls
+}
+
+func (p plugin) parse(network, cniVersion string) Plugin {
+	_, inDelegate := field[object](p.keys, "delegate")["ipam"]
+	parsed := Plugin{
+		Path: p.path, Type: p.conf.Type, IPAMType: p.ipamType(),
+		MoreRanges: p.conf.Capabilities["ipRanges"], InDelegate: inDelegate && p.conf.Type == "flannel",
+	}
+	if info, err := os.Stat(p.path); err == nil {
+		parsed.Written = info.ModTime()
+	}
+	parsed.IPAM, _ = json.Marshal(field[object](p.keys, "ipam")) // it came from JSON
+	parsed.Config, parsed.Err = decodeInput(p.input(network, cniVersion))
+	return parsed
+}
+
+// input returns what the IPAM plugin is sent, less the ranges that only the call supplies.
+func (p plugin) input(network, cniVersion string) object {
+	input, ipam := maps.Clone(p.keys), object{}
+	maps.Copy(ipam, field[object](p.keys, "ipam"))
+	switch {
+	case p.conf.Type == "flannel":
+		delete(ipam, "ranges")
+	case p.conf.Type == "calico" && p.ipamType() == HostLocal:
+		maps.DeleteFunc(ipam, func(_ string, value any) bool { return standsForPodCIDR(value) })
+	}
+	maps.DeleteFunc(input, func(key string, _ any) bool { return strings.EqualFold(key, "ipam") })
+	input["name"], input["cniVersion"], input["ipam"] = network, cniVersion, ipam
+	return input
+}
+
+// standsForPodCIDR looks for the word that Calico replaces with the node's pod CIDR.
+func standsForPodCIDR(value any) bool {
+	text, _ := json.Marshal(value) // it came from JSON
+	return bytes.Contains(bytes.ToLower(text), []byte(`"usepodcidr`))
+}
+
+func decodeInput(input object) (netconf.Config, error) {
+	data, err := json.Marshal(input)
 	if err != nil {
 		return netconf.Config{}, err
 	}
@@ -76,9 +142,16 @@ func (p plugin) config() (netconf.Config, error) {
 		return netconf.Config{}, err
 	}
 	conf, err := doc.Config()
-	if err != nil {
+	if err = cmp.Or(checkVersion(doc.Version()), err); err != nil {
 		conf, _ = doc.Location() // err says more
 		conf.Pool.LiveCheck = "" // the ledger's, rather than a guess
 	}
 	return conf, err
+}
+
+func checkVersion(given string) error {
+	if supported := version.All.SupportedVersions(); !slices.Contains(supported, given) {
+		return fmt.Errorf("cniVersion %s is not one of %s", netconf.Quote(given), strings.Join(supported, ", "))
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package confdir
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,29 +13,31 @@ func rangeKeys() []string { return []string{"subnet", "rangeStart", "rangeEnd", 
 
 func ipamKeys() []string {
 	return append(rangeKeys(), "type", "name", "ranges", "routes", "dataDir", "resolvConf",
-		"exclude", "liveCheck", "lockTimeout", "requirePersistent", "statusWhenFull")
+		"exclude", "liveCheck", "reclaim", "lockTimeout", "requirePersistent", "statusWhenFull")
 }
 
 // slips describes the keys that a plugin would pass over in silence.
 func (p plugin) slips() (slips []string) {
 	for _, key := range slices.Sorted(maps.Keys(p.keys)) {
-		var value object
-		if !strings.EqualFold(key, "ipam") && json.Unmarshal(p.keys[key], &value) == nil && isOurs(typeOf(value)) {
+		section, _ := p.keys[key].(object)
+		if !strings.EqualFold(key, "ipam") && IPAMType(field[string](section, "type")).isOurs() {
 			slips = append(slips, netconf.Quote(key)+`; did you mean "ipam"?`)
 		}
 	}
-	if ipamType := typeOf(p.IPAM); !isOurs(ipamType) {
-		if hint := suggest(ipamType, ourTypes()); hint != "" {
-			slips = append(slips, netconf.Quote(ipamType)+" as ipam.type"+hint)
+	if named := p.ipamType(); !named.isOurs() {
+		if hint := suggest(string(named), []string{string(HostLedger), string(HostLocal)}); hint != "" {
+			slips = append(slips, netconf.Quote(string(named))+" as ipam.type"+hint)
 		}
 		return slips
 	}
-	slips = append(slips, notAmong(ipamKeys(), "ipam", p.IPAM)...)
-	var sets [][]object
-	_ = json.Unmarshal(p.IPAM["ranges"], &sets) // the config's own error covers any other shape
+	ipam := field[object](p.keys, "ipam")
+	slips = append(slips, notAmong(ipamKeys(), "ipam", ipam)...)
+	sets, _ := ipam["ranges"].([]any) // the config's own error covers any other shape
 	for i, set := range sets {
-		for j, r := range set {
-			slips = append(slips, notAmong(rangeKeys(), fmt.Sprintf("ipam.ranges[%d][%d]", i, j), r)...)
+		ranges, _ := set.([]any)
+		for j, r := range ranges {
+			keys, _ := r.(object)
+			slips = append(slips, notAmong(rangeKeys(), fmt.Sprintf("ipam.ranges[%d][%d]", i, j), keys)...)
 		}
 	}
 	return slips
@@ -45,11 +46,19 @@ func (p plugin) slips() (slips []string) {
 // notAmong ignores case, as the plugins' JSON decoder does.
 func notAmong(known []string, place string, keys object) (slips []string) {
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if !slices.ContainsFunc(known, func(k string) bool { return strings.EqualFold(k, key) }) {
+		isKnown := slices.ContainsFunc(known, func(k string) bool { return strings.EqualFold(k, key) })
+		if !isKnown && !isComment(key, keys[key]) {
 			slips = append(slips, netconf.Quote(key)+" in "+place+suggest(key, known))
 		}
 	}
 	return slips
+}
+
+// isComment reports whether a key holds text and resembles none of ours. JSON
+// has no comments, so people write them that way, as in podman's "Documentation".
+func isComment(key string, value any) bool {
+	_, isText := value.(string)
+	return isText && suggest(key, ipamKeys()) == ""
 }
 
 // suggest offers the known word that is closest, if it is within two edits.

@@ -104,7 +104,7 @@ func unconfigured(name, dataDir string) netconf.Config {
 }
 
 func configured(p confdir.Plugin) Network {
-	n := Network{Config: p.Config, Managed: !p.HostLocal}
+	n := Network{Config: p.Config, Managed: p.IPAMType == confdir.HostLedger}
 	if p.Err != nil {
 		n.ConfigErr = fmt.Errorf("%s: %w", p.Path, p.Err)
 	}
