@@ -12,6 +12,15 @@ groups:
           summary: Pods of {{ $labels.network }} on {{ $labels.instance }} share an address.
           description: Run host-ledger doctor there, and recreate all but one of the pods.
 
+      - alert: HostLedgerNotInEffect
+        expr: host_ledger_not_in_effect == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: host-ledger is not in effect on {{ $labels.instance }} ({{ $labels.cause }}).
+          description: Run host-ledger doctor there. It gives the command that mends it.
+
       - alert: HostLedgerPoolFull
         expr: increase(host_ledger_refusals_total{reason="full"}[15m]) > 0
         labels:
@@ -21,7 +30,7 @@ groups:
           description: Run host-ledger list there. Release the unknown leases that are gone, or add a range.
 
       - alert: HostLedgerPoolNearlyFull
-        expr: host_ledger_free_addresses / host_ledger_capacity_addresses < 0.2
+        expr: host_ledger_free_addresses / (host_ledger_capacity_addresses > 1) < 0.2
         for: 30m
         labels:
           severity: warning

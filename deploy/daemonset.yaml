@@ -81,6 +81,10 @@ spec:
               mountPath: /var/lib/cni
               # To see a volume that is mounted there later.
               mountPropagation: HostToContainer
+            # To see that an upgrade has put host-local back.
+            - name: plugins
+              mountPath: /opt/cni/bin
+              readOnly: true
       volumes:
         - name: plugins
           hostPath:

@@ -22,6 +22,7 @@ type containerd struct {
 // containerd starts the runtime on a configured node and gives it the pause image.
 func (n node) containerd() *containerd {
 	n.Helper()
+	n.run("cp", "testdata/containerd.toml", "/etc/containerd/config.toml")
 	c := &containerd{node: n}
 	c.start()
 	c.load(n.podman().pauseImage())
@@ -31,7 +32,7 @@ func (n node) containerd() *containerd {
 // start runs the runtime, behind a wrapper if one is given.
 func (c *containerd) start(wrapper ...string) {
 	c.Helper()
-	words := slices.Concat(wrapper, []string{"containerd", "--config", "testdata/containerd.toml"})
+	words := slices.Concat(wrapper, []string{"containerd"})
 	c.kill = c.daemon(words[0], words[1:]...)
 	c.eventually(c.connect)
 }

@@ -19,12 +19,14 @@ func (n node) dist(version string) string {
 	return dir
 }
 
-// wantServes checks that the plugin in the bin directory gives a bridge pod its addresses.
-func (n node) wantServes() {
+// wantServes checks that the plugin in the bin directory gives a bridge pod its addresses, and returns the pod.
+func (n node) wantServes() (netns string) {
 	n.Helper()
 	n.configure(hostLedger, "1.1.0")
-	got := n.addressesIn(n.addPod(network, "a"))
+	netns = n.addPod(network, "a")
+	got := n.addressesIn(netns)
 	n.must(same("addresses", got, []netip.Addr{netip.MustParseAddr("10.22.0.2"), netip.MustParseAddr("fd00:22::2")}))
+	return netns
 }
 
 func (n node) wantVersion(version string) {
@@ -53,10 +55,11 @@ func TestPackagesInstallUpgradeAndRemove(t *testing.T) {
 			onNode(t, func(n node) {
 				n.sh(commands.install, n.dist(releaseVersion))
 				n.wantVersion(releaseVersion)
-				n.wantServes()
+				pod := n.wantServes()
 
 				n.run(hostLedger, "install", "--as-host-local")
-				n.sh(commands.install, n.dist("v1.2.3"))
+				release := n.dist("v1.2.3")
+				n.sh(commands.install, release)
 				n.sh(`cd "$1" && cmp /usr/bin/host-ledger host-ledger && cmp host-ledger host-local`, binDir)
 				if version := n.run(hostLedger, "version"); strings.Contains(version, releaseVersion) {
 					n.Errorf("not upgraded: %s", version)
@@ -65,6 +68,13 @@ func TestPackagesInstallUpgradeAndRemove(t *testing.T) {
 				n.sh(`cmp ../deploy/host-ledger-recover.conf /usr/share/host-ledger/host-ledger-recover.conf &&
 					test -z "$(find /etc/systemd /usr/lib/systemd -name host-ledger-recover.conf)"`)
 
+				// The plugin outlasts its package while the config names it.
+				n.sh(commands.remove)
+				n.sh(`test ! -e /usr/bin/host-ledger && test -x "$1/host-ledger"`, binDir)
+
+				n.sh(commands.install, release)
+				n.sh(`CNI_PATH=$1 cnitool del "$2" "$3"`, binDir, network, pod)
+				n.configure(hostLocal, "1.1.0")
 				n.sh(commands.remove)
 				n.sh(`cmp ../bin/host-local "$1/host-local" && test ! -e "$1/host-ledger"`, binDir)
 			})

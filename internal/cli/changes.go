@@ -14,8 +14,8 @@ type change struct {
 	owner
 	Cause  ipam.Cause `json:"cause,omitempty"`
 	Reason string     `json:"reason"`
-	File   string     `json:"file,omitempty"` // of a cache entry
-	Lost   []string   `json:"lost,omitempty"` // with it, for good
+	File   string     `json:"file,omitempty"` // of a cache entry, a record or a ledger
+	Lost   []string   `json:"lost,omitempty"` // with a cache entry, for good
 }
 
 // changesOf leaves out the ledger's bookkeeping, and the removal of a record,
@@ -41,10 +41,15 @@ func (t *tool) printChanges(changes []change, dryRun bool) error {
 		return printArray(t, changes)
 	}
 	for _, c := range changes {
-		if c.Action == skipCache {
-			continue // it has been reported as a failure
+		switch c.Action {
+		case skipCache: // it has been reported as a failure
+		case removeLedger:
+			t.say("%s: %s %s", c.Network, verbFor(c.Action, dryRun), c.File)
+		case ownerless:
+			t.say("%s: %s has no owner: %s", c.Network, c.File, c.Reason)
+		default:
+			t.say("%s: %s %s of %s: %s", c.Network, verbFor(c.Action, dryRun), c.Address, c.owner, c.Reason)
 		}
-		t.say("%s: %s %s of %s: %s", c.Network, verbFor(c.Action, dryRun), c.Address, c.owner, c.Reason)
 	}
 	return nil
 }
@@ -58,6 +63,8 @@ func verbFor(action ipam.Action, dryRun bool) string {
 		did = "rebuilt"
 	case ipam.WriteRecord:
 		would, did = "would write the record", "wrote the record"
+	case removeLedger:
+		would, did = "would remove", "removed"
 	case writeCache:
 		would, did = "would write the cache entry", "wrote the cache entry"
 	}

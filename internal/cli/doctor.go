@@ -17,24 +17,26 @@ const (
 )
 
 func (t *tool) doctorCommand() *cobra.Command {
-	cmd := t.withScope(&cobra.Command{
+	cmd := t.withBinDir(t.withScope(&cobra.Command{
 		Use:   "doctor [NETWORK...]",
-		Short: "Look for duplicates, leaks and bad configs, and say how to mend them",
-		Long: `Check the node, and give a remedy with each finding. It looks for duplicate
-addresses, live addresses with no lease, leaks, a pool over 80%, a damaged ledger
-or one that disagrees with the records, a stuck lock, a data directory that does
-not last, configs that are invalid, misspelt, share a name or overlap, and what
-this process cannot see of the kernel.
+		Short: "Check that the plugin is in effect, and that nothing is wrong",
+		Long: `Check the node, and give a remedy with each finding: whether the runtime really
+calls this release of host-ledger, the configs, the data directory, and each
+network's leases against the running pods.
 
 It changes nothing, and works on a node that still runs host-local. Findings give
 exit 1.`,
 		Example: `  host-ledger doctor
-  host-ledger doctor --conf-dir /etc/kubernetes/cni/net.d --json`,
+  host-ledger doctor --bin-dir /usr/lib/cni --conf-dir /etc/kubernetes/cni/net.d --json`,
 		ValidArgsFunction: t.completeNetworks,
 		Run:               t.run(t.doctor),
-	})
-	cmd.Flag("lock-timeout").Usage = fmt.Sprintf("how long before a lock counts as stuck (default %s)", stuckAfter)
+	}))
+	cmd.Flag("lock-timeout").Usage = lockIsStuckUsage()
 	return cmd
+}
+
+func lockIsStuckUsage() string {
+	return fmt.Sprintf("how long before a lock counts as stuck (default %s)", stuckAfter)
 }
 
 func (t *tool) doctor(names []string) error {
@@ -43,13 +45,9 @@ func (t *tool) doctor(names []string) error {
 		return err
 	}
 	inv.Networks = t.choose(inv, names, hostLocalToo)
-	for i, n := range inv.Networks {
-		inv.Networks[i].LockTimeout = cmp.Or(t.scope.lockTimeout, stuckAfter)
-		if !n.Managed && len(n.Pool.Sets) == 0 {
-			t.warn("%s: no config gives its ranges, so only the addresses that have a record are checked", n.Name)
-		}
-	}
-	findings := doctor.Examine(inv)
+	path, err := t.existingPath()
+	t.fail(err)
+	findings := t.examine(t.rollout(inv, path))
 	t.failed = t.failed || len(findings) > 0
 	if t.json {
 		return printArray(t, findings)
@@ -59,6 +57,16 @@ func (t *tool) doctor(names []string) error {
 	}
 	t.say("%s in %s and %s.", plural(len(findings), "finding"), plural(len(inv.Networks), "network"), plural(len(inv.Files), "config file"))
 	return nil
+}
+
+func (t *tool) examine(r doctor.Rollout) []doctor.Finding {
+	for i, n := range r.Networks {
+		r.Networks[i].LockTimeout = cmp.Or(t.scope.lockTimeout, stuckAfter)
+		if !n.Managed && len(n.Pool.Sets) == 0 {
+			t.warn("%s: no config gives its ranges, so only the addresses that have a record are checked", n.Name)
+		}
+	}
+	return doctor.Examine(r)
 }
 
 func (t *tool) printFinding(f doctor.Finding) {

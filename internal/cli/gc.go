@@ -62,7 +62,7 @@ is none, so it suits cron.`,
 	flags.Var((*pathFlag)(&c.metricsFile), "metrics-file", "after the pass, replace this `file` with the metrics")
 	flags.Var(&c.listen, "listen", "with --every, serve /metrics and /healthz at this\n`address`, such as 127.0.0.1:9743")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "metrics-file")
-	return cmd
+	return t.withBinDir(cmd)
 }
 
 func (p *pass) withFlags(cmd *cobra.Command) *cobra.Command {

@@ -71,7 +71,7 @@ func (h *historian) history(args []string) error {
 	h.each(networks, func(n target) error {
 		past, err := h.read(n)
 		if h.at.start.IsZero() {
-			events = append(events, h.eventsOf(n.Name, past)...)
+			events = append(events, eventsSince(h.since.start, n.Name, past)...)
 		} else {
 			tenures = append(tenures, h.tenuresOf(n.Name, past)...)
 		}
@@ -98,9 +98,9 @@ func (h *historian) read(n target) (network.History, error) {
 	return past, err
 }
 
-func (h *historian) eventsOf(name string, past network.History) (events []event) {
+func eventsSince(start time.Time, name string, past network.History) (events []event) {
 	for _, e := range past.Events {
-		if !e.Time.Before(h.since.start) {
+		if !e.Time.Before(start) {
 			for _, c := range changesOf(name, e.Change) {
 				events = append(events, event{e.Time.UTC(), c})
 			}

@@ -5,12 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-ledger/host-ledger/internal/doctor"
 	"github.com/host-ledger/host-ledger/internal/metrics"
 )
 
 func (t *tool) metricsCommand() *cobra.Command {
 	var output string
-	cmd := t.withScope(&cobra.Command{
+	cmd := t.withBinDir(t.withScope(&cobra.Command{
 		Use:   "metrics [NETWORK...]",
 		Short: "Print Prometheus metrics",
 		Long: `Print the pools' metrics in Prometheus's text format, for node_exporter's textfile
@@ -20,7 +21,7 @@ host-local. gc --metrics-file writes the same after each pass.`,
   host-ledger metrics --output /var/lib/node_exporter/host-ledger.prom`,
 		ValidArgsFunction: t.completeNetworks,
 		Run:               t.run(func(names []string) error { return t.metrics(names, output) }),
-	})
+	}))
 	cmd.Flags().VarP((*pathFlag)(&output), "output", "o", "replace this `file` atomically, instead of printing")
 	cmd.MarkFlagsMutuallyExclusive("output", "json")
 	return cmd
@@ -51,5 +52,21 @@ func (t *tool) gather(networks []target) []metrics.Family {
 			readings[i].Snapshot, readings[i].Report = read[j].snapshot, read[j].report
 		}
 	}
-	return metrics.Gather(t.version, readings)
+	return metrics.Gather(t.version, t.checkEffect(read), readings)
+}
+
+// checkEffect returns doctor's not-in-effect findings. It is silent, since cron may be running it.
+func (t *tool) checkEffect(networks []*surveyed) []doctor.Finding {
+	inv, err := t.scope.Take()
+	if err != nil {
+		t.fail(err)
+		return nil
+	}
+	path, _, _ := t.searchPath()
+	r := t.rollout(inv, path)
+	findings := r.CheckNode()
+	for _, s := range networks {
+		findings = append(findings, r.CheckNetwork(s.Network, s.snapshot, s.report)...)
+	}
+	return findings
 }

@@ -76,7 +76,10 @@ func (r *recovery) recover(names []string) error {
 	var changes []change
 	node := recache.Open(inv, cnicache.Cache(r.cacheDir))
 	r.each(r.targets(inv, names, managedOnly), func(n target) error {
-		if err := r.findRanges(&n); err != nil {
+		if len(r.subnets.sets) > 0 {
+			n.Pool.Sets = r.subnets.sets
+		}
+		if err := n.findRanges(); err != nil {
 			return err
 		}
 		report, err := r.reconcile(n)
@@ -98,10 +101,7 @@ func (r *recovery) recover(names []string) error {
 
 // findRanges gives a network ranges if neither its config nor its ledger has
 // any. Without them, a pod that host-local started cannot be told to be its own.
-func (r *recovery) findRanges(n *target) error {
-	if len(r.subnets.sets) > 0 {
-		n.Pool.Sets = r.subnets.sets
-	}
+func (n *target) findRanges() error {
 	if len(n.Pool.Sets) > 0 {
 		return nil
 	}

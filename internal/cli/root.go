@@ -26,7 +26,9 @@ type tool struct {
 	colour  bool
 	json    bool
 	scope   scope
+	binDir  pathFlag
 	failed  bool
+	collect *[]string // if set, it takes the warnings in place of stderr
 }
 
 // Main runs the command that args name, and returns its exit code.
@@ -63,7 +65,7 @@ Exit codes: 0 success, 1 failure or findings, 2 wrong usage.`,
 		Example: `  host-ledger status                         how full is each pool?
   host-ledger list                           who holds the addresses, and why?
   host-ledger history 10.22.0.7 --at 03:12   who had this address then?
-  host-ledger doctor                         any duplicates, leaks or bad configs?
+  host-ledger doctor                         is it in effect? any duplicates or leaks?
   host-ledger gc                             reclaim leaked addresses`,
 		Version:       t.version,
 		SilenceErrors: true,
@@ -71,6 +73,7 @@ Exit codes: 0 success, 1 failure or findings, 2 wrong usage.`,
 	}
 	root.AddCommand(
 		t.doctorCommand(),
+		t.forgetCommand(),
 		t.gcCommand(),
 		t.historyCommand(),
 		t.installCommand(),
@@ -78,6 +81,7 @@ Exit codes: 0 success, 1 failure or findings, 2 wrong usage.`,
 		t.metricsCommand(),
 		t.recoverCommand(),
 		t.releaseCommand(),
+		t.reportCommand(),
 		t.showCommand(),
 		t.statusCommand(),
 		t.uninstallCommand(),
@@ -127,6 +131,10 @@ func explain(err error) string {
 
 // warn writes a line to stderr, after whatever has been printed so far.
 func (t *tool) warn(format string, args ...any) {
+	if t.collect != nil {
+		*t.collect = append(*t.collect, fmt.Sprintf(format, args...))
+		return
+	}
 	_ = t.out.Flush() // the error stays, for flush to report
 	fmt.Fprintln(os.Stderr, "host-ledger: "+escape(fmt.Sprintf(format, args...)))
 }

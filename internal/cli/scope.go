@@ -40,7 +40,7 @@ const (
 func (t *tool) withScope(cmd *cobra.Command) *cobra.Command {
 	flags := cmd.Flags()
 	flags.Var((*pathFlag)(&t.scope.DataDir), "data-dir", "only the networks kept in this `folder` (default: those in\n"+netconf.DefaultDataDir+" and in the configs' dataDir)")
-	flags.Var((*pathFlag)(&t.scope.ConfDir), "conf-dir", "the `folder` of network configs (default "+confdir.Default+")")
+	flags.Var((*pathFlag)(&t.scope.ConfDir), "conf-dir", "the `folder` of network configs (default: the one that\nthe runtime's config names, or "+confdir.Default+")")
 	flags.Var((*durationFlag)(&t.scope.lockTimeout), "lock-timeout", "how long to wait for a network's lock (default: its\nconfig's lockTimeout, or 30s)")
 	_ = cmd.MarkFlagDirname("data-dir") // fails only for a flag that does not exist
 	_ = cmd.MarkFlagDirname("conf-dir")
@@ -72,9 +72,12 @@ func (t *tool) networks(names []string, within reach) ([]target, error) {
 
 func (t *tool) targets(inv *inventory.Inventory, names []string, within reach) []target {
 	for _, f := range inv.Files {
-		if f.Err != nil && (len(names) == 0 || slices.Contains(names, f.Name)) {
+		asked := len(names) == 0 || slices.Contains(names, f.Name)
+		switch {
+		case f.Err == nil, f.Relevance == confdir.Irrelevant:
+		case f.Relevance == confdir.Relevant && asked:
 			t.fail(f.Err)
-		} else if f.Err != nil {
+		default:
 			t.warn("%s", explain(f.Err))
 		}
 	}

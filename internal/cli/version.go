@@ -27,8 +27,12 @@ func (t *tool) versionCommand() *cobra.Command {
 	return cmd
 }
 
+func (t *tool) build() build {
+	return build{t.version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, version.All.SupportedVersions()}
+}
+
 func (t *tool) printVersion([]string) error {
-	b := build{t.version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, version.All.SupportedVersions()}
+	b := t.build()
 	if t.json {
 		return printJSON(t, b)
 	}

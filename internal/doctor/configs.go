@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,15 +19,13 @@ func checkConfigs(files []confdir.File) (all findings) {
 		Remedy: "correct the key's spelling, or remove it",
 	}
 	for _, f := range files {
-		if f.Err != nil {
+		if f.Err != nil && f.Relevance != confdir.Irrelevant {
 			invalid.Details = append(invalid.Details, f.Err.Error())
 		}
 		unknown.Details = append(unknown.Details, f.Slips...)
 		for _, p := range f.Plugins {
-			if p.Err != nil {
-				invalid.Details = append(invalid.Details, fmt.Sprintf("%s: %v", p.Path, p.Err))
-			} else if lacksRanges(p) {
-				invalid.Details = append(invalid.Details, p.Path+": no IP ranges specified")
+			if err := refusalOf(p); err != nil {
+				invalid.Details = append(invalid.Details, fmt.Sprintf("%s: %v", p.Path, err))
 			}
 		}
 	}
@@ -35,6 +34,18 @@ func checkConfigs(files []confdir.File) (all findings) {
 	all.add(checkNames(files))
 	all.add(checkOverlaps(files))
 	return all
+}
+
+// refusalOf returns the error that every ADD with the config would get.
+func refusalOf(p confdir.Plugin) error {
+	switch {
+	case p.Err != nil:
+		return p.Err
+	case lacksRanges(p):
+		return errors.New("no IP ranges specified")
+	}
+	_, err := p.Config.DNS()
+	return err
 }
 
 // lacksRanges knows the plugins that hand their config on as it is. Others,
@@ -49,12 +60,14 @@ func checkNames(files []confdir.File) Finding {
 		Check: SharedName, Problem: "configs share a network name, and runtimes differ in which they use",
 		Remedy: "remove the stale file, or give each network a name of its own",
 	}
-	first := map[string]string{}
+	first := map[string]confdir.File{}
 	for _, file := range files {
-		if other, taken := first[file.Name]; taken {
-			f.Details = append(f.Details, fmt.Sprintf("%s and %s are both %s", other, file.Path, file.Name))
-		} else if file.Name != "" {
-			first[file.Name] = file.Path
+		switch other, taken := first[file.Name]; {
+		case file.Name == "":
+		case !taken:
+			first[file.Name] = file
+		case len(other.Plugins)+len(file.Plugins) > 0:
+			f.Details = append(f.Details, fmt.Sprintf("%s and %s are both %s", other.Path, file.Path, file.Name))
 		}
 	}
 	return f

@@ -8,6 +8,8 @@ import (
 
 	"github.com/host-ledger/host-ledger/internal/inventory"
 	"github.com/host-ledger/host-ledger/internal/kernel"
+	"github.com/host-ledger/host-ledger/internal/network"
+	"github.com/host-ledger/host-ledger/ipam"
 )
 
 // A Check names one kind of finding. Scripts match on these.
@@ -15,6 +17,7 @@ type Check string
 
 // The checks, which docs/commands.md describes.
 const (
+	NotInEffect     Check = "not-in-effect"
 	LimitedView     Check = "limited-view"
 	VolatileDataDir Check = "volatile-data-dir"
 	InvalidConfig   Check = "invalid-config"
@@ -35,6 +38,7 @@ const (
 // A Finding is one thing that is wrong. Its texts may quote other people's, unescaped.
 type Finding struct {
 	Check   Check    `json:"check"`
+	Cause   Cause    `json:"cause,omitempty"` // of NotInEffect
 	Network string   `json:"network,omitempty"`
 	Problem string   `json:"problem"`
 	Details []string `json:"details"` // the instances of the problem; never empty
@@ -51,13 +55,19 @@ func (all *findings) add(f Finding) {
 	}
 }
 
-// Examine checks this process, the inventory's configs and its networks.
-func Examine(inv *inventory.Inventory) []Finding {
+// Examine checks this process, the plugin folder, the configs and the networks.
+func Examine(r Rollout) []Finding {
 	var all findings
+	inv := r.Inventory
 	all.add(checkProcess())
+	all = append(all, r.CheckNode()...)
 	all.add(checkDataDirs(inv))
 	all = append(all, checkConfigs(inv.Files)...)
 	for _, n := range inv.Networks {
+		nw := network.Network{Config: n.Config}
+		if s, err := nw.Inspect(); err == nil {
+			all = append(all, r.CheckNetwork(nw, s, s.Preview(ipam.Policy{KeepAll: true}))...)
+		}
 		all = append(all, checkNetwork(n, inv.Flags())...)
 		all = append(all, checkRuntimeCache(inv, n)...)
 	}
@@ -76,7 +86,7 @@ func checkProcess() Finding {
 
 func checkDataDirs(inv *inventory.Inventory) Finding {
 	f := Finding{
-		Check: VolatileDataDir, Problem: "the leases are lost when the node's container is recreated or the node reboots",
+		Check: VolatileDataDir, Problem: "the leases can be lost while their pods run, as when the node's container is recreated",
 		Remedy: "keep all of /var/lib/cni, and any other dataDir, on a disk: mount it from the host into the container " +
 			"that runs the runtime. host-ledger survives the loss, but host-local repeats addresses and CHECK needs the runtime's cache",
 	}
@@ -89,7 +99,7 @@ func checkDataDirs(inv *inventory.Inventory) Finding {
 	}
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
 		// A folder that cannot be looked at is reported with its networks.
-		if where, err := kernel.Volatility(dir); err == nil && where != "" {
+		if where, err := kernel.Volatility(dir); err == nil && where != "" && !kernel.EndsWithSandboxes(dir) {
 			f.Details = append(f.Details, fmt.Sprintf("%s is %s", dir, where))
 		}
 	}

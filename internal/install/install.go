@@ -10,10 +10,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 )
 
-// DefaultDir is where runtimes look for plugins unless told otherwise.
-const DefaultDir = "/opt/cni/bin"
+// ErrNoHostLocal usually means that the folder is not the one that the runtime uses.
+var ErrNoHostLocal = errors.New("there is no host-local to replace")
 
 const (
 	plugin    = "host-ledger"
@@ -45,6 +46,9 @@ type Change struct {
 // place of host-local, whose binary is kept for Uninstall. A host-local that an earlier Install replaced is
 // upgraded either way, so that two versions never share a ledger. The changes made are returned on error too.
 func Install(dir string, program []byte, asHostLocal bool) ([]Change, error) {
+	if asHostLocal && !exists(filepath.Join(dir, hostLocal)) && !exists(filepath.Join(dir, original)) {
+		return nil, fmt.Errorf("%s: %w", dir, ErrNoHostLocal)
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
@@ -67,9 +71,12 @@ func Uninstall(dir string) ([]Change, error) {
 }
 
 func (d *binDir) replaceHostLocal(program []byte, asked bool) error {
-	current, err := d.identify(hostLocal)
-	if err != nil || (current != ours && !asked) {
+	current, err := identify(d.path(hostLocal))
+	if err != nil {
 		return err
+	}
+	if current != ours && !asked {
+		return nil
 	}
 	if current == foreign {
 		if err := d.keep(hostLocal, original); err != nil {
@@ -80,7 +87,7 @@ func (d *binDir) replaceHostLocal(program []byte, asked bool) error {
 }
 
 func (d *binDir) restoreHostLocal() error {
-	current, err := d.identify(hostLocal)
+	current, err := identify(d.path(hostLocal))
 	if err != nil {
 		return err
 	}
@@ -103,17 +110,17 @@ const (
 	foreign
 )
 
-func (d *binDir) identify(name string) (identity, error) {
-	if _, err := os.Lstat(d.path(name)); errors.Is(err, fs.ErrNotExist) {
+func identify(path string) (identity, error) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return absent, nil
 	}
-	content, err := os.ReadFile(d.path(name))
+	content, err := os.ReadFile(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		// A link whose target is out of sight, as it is from inside a container.
 		return foreign, nil
 	case err != nil:
-		return absent, fmt.Errorf("cannot tell which program %s is: %w", name, err)
+		return absent, fmt.Errorf("cannot tell which program %s is: %w", path, err)
 	case bytes.Contains(content, []byte(mark)):
 		return ours, nil
 	}

@@ -2,6 +2,7 @@ package install
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -71,7 +72,7 @@ func TestEachStateLeadsToTheRightOneAndStays(t *testing.T) {
 	}{
 		{"install beside host-local", beside, files{hostLocal: upstream}, files{plugin: v2, hostLocal: upstream}},
 		{"install as host-local", instead, files{hostLocal: upstream}, replaced},
-		{"install with no host-local", instead, files{}, files{plugin: v2, hostLocal: v2}},
+		{"install after host-local was deleted", instead, files{original: upstream}, replaced},
 		{"upgrade", instead, files{plugin: v1, hostLocal: v1, original: upstream}, replaced},
 		{"upgrade without the flag", beside, files{plugin: v1, hostLocal: v1, original: upstream}, replaced},
 		{"install over a link made by hand", beside, files{plugin: v1, hostLocal: "-> " + plugin}, files{plugin: v2, hostLocal: v2}},
@@ -150,6 +151,7 @@ func TestErrorsNameThePath(t *testing.T) {
 	}{
 		{beside, dir + "/file", "/file: not a directory"},
 		{instead, dir, "/host-local: is a directory"},
+		{instead, dir + "/typo", "/typo: there is no host-local to replace"},
 		{Uninstall, dir + "/file", "/file: not a directory"},
 		{Uninstall, dir + "/typo", "/typo: no such file or directory"},
 	}
@@ -194,6 +196,38 @@ func cycle(t *testing.T, dir string, program []byte) {
 		}
 		if _, err := Uninstall(dir); err != nil {
 			t.Error(err)
+		}
+	}
+}
+
+func TestASearchPathIsReadInOrder(t *testing.T) {
+	empty, reference := files{}.create(t), files{hostLocal: upstream}.create(t)
+	replaced := files{plugin: v1, hostLocal: v1, original: upstream}.create(t)
+	for _, test := range []struct {
+		path              SearchPath
+		home, homeAsLocal string
+		undone, standsIn  bool
+	}{
+		{SearchPath{empty}, empty, empty, false, false},
+		{SearchPath{empty, reference}, reference, reference, false, false},
+		{SearchPath{replaced, reference}, replaced, replaced, false, true},
+		{SearchPath{reference, replaced}, replaced, reference, true, false},
+	} {
+		s := test.path.Survey("")
+		if s.Home(false) != test.home || s.Home(true) != test.homeAsLocal || s.Undone != test.undone || s.HostLocal.Ours != test.standsIn {
+			t.Errorf("%+v: got %+v with the homes %s and %s", test, s, s.Home(false), s.Home(true))
+		}
+	}
+}
+
+func TestRemoves(t *testing.T) {
+	for want, dir := range map[string]files{
+		"":                       {hostLocal: upstream},
+		"host-ledger":            {plugin: v1, hostLocal: v1, original: upstream},
+		"host-ledger host-local": {plugin: v1, hostLocal: v1},
+	} {
+		if got := strings.Trim(fmt.Sprint(SearchPath{dir.create(t)}.Removes()), "[]"); got != want {
+			t.Errorf("%v: got %q, want %q", dir, got, want)
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/host-ledger/host-ledger/internal/cnicache"
-	"github.com/host-ledger/host-ledger/internal/confdir"
 	"github.com/host-ledger/host-ledger/internal/netconf"
 	"github.com/host-ledger/host-ledger/ipam"
 )
@@ -72,15 +71,7 @@ func parseDocuments[B ~[]byte](texts ...B) (docs []Document) {
 // documents returns the configs in the config folder, then those in its
 // subfolders, then those that Multus's own config holds.
 func (inv *Inventory) documents() (docs []Document) {
-	files := slices.Clone(inv.Files)
-	entries, _ := os.ReadDir(inv.ConfDir)
-	for _, e := range entries {
-		if e.IsDir() {
-			more, _ := confdir.Read(filepath.Join(inv.ConfDir, e.Name()))
-			files = append(files, more...)
-		}
-	}
-	for _, f := range files {
+	for _, f := range inv.allFiles() {
 		if f.Err == nil {
 			data, _ := cnicache.ReadFile(f.Path)
 			docs = append(docs, parseDocuments(data)...)
@@ -132,11 +123,7 @@ func (inv *Inventory) savedDocuments() (docs []Document) {
 
 	multus, _ := inv.MultusCache(cnicache.Default)
 	for _, data := range readLatestFirst(string(multus)) {
-		var delegates []struct{ Bytes []byte }
-		_ = json.Unmarshal(data, &delegates)
-		for _, d := range delegates {
-			docs = append(docs, parseDocuments(d.Bytes)...)
-		}
+		docs = append(docs, multusDelegates(data)...)
 	}
 	for _, e := range slices.Concat(multus.Entries(), cnicache.Default.Entries()) {
 		docs = append(docs, parseDocuments(e.Config)...)

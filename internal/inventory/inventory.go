@@ -17,6 +17,7 @@ import (
 	"github.com/host-ledger/host-ledger/internal/confdir"
 	"github.com/host-ledger/host-ledger/internal/kernel"
 	"github.com/host-ledger/host-ledger/internal/netconf"
+	"github.com/host-ledger/host-ledger/internal/runtimeconf"
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
 )
@@ -56,7 +57,8 @@ type Inventory struct {
 
 // Take looks at the folders and the kernel. It changes no file.
 func (s Scope) Take() (*Inventory, error) {
-	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, confdir.Default)}, given: s}
+	runtime, _ := runtimeconf.Find() // the commands that depend on it report what it could not read
+	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, runtime.Conf)}, given: s}
 	folders, err := networkFolders(inv.DataDir, s.DataDir != "")
 	if err != nil {
 		return nil, fmt.Errorf("data directory: %w", err)
@@ -126,15 +128,16 @@ func (inv *Inventory) add(n Network) {
 // Flags spells the scope for a command that an operator is to run next.
 func (inv *Inventory) Flags() (flags string) {
 	if inv.given.DataDir != "" {
-		flags += " --data-dir " + shellWord(inv.DataDir)
+		flags += " --data-dir " + ShellWord(inv.DataDir)
 	}
 	if inv.given.ConfDir != "" {
-		flags += " --conf-dir " + shellWord(inv.ConfDir)
+		flags += " --conf-dir " + ShellWord(inv.ConfDir)
 	}
 	return flags
 }
 
-func shellWord(path string) string {
+// ShellWord quotes a path for such a command, if it needs it.
+func ShellWord(path string) string {
 	if ipam.ValidName("x" + strings.ReplaceAll(path, "/", "")) {
 		return path
 	}

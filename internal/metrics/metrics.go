@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/host-ledger/host-ledger/internal/doctor"
 	"github.com/host-ledger/host-ledger/internal/network"
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
@@ -36,10 +37,14 @@ type Sample struct {
 // Labels maps names to values.
 type Labels map[string]string
 
-// Gather returns the metrics of the networks.
-func Gather(version string, readings []Reading) []Family {
+// Gather returns the metrics of the node, given doctor's not-in-effect findings, and of the networks.
+func Gather(version string, notInEffect []doctor.Finding, readings []Reading) []Family {
 	g := &gatherer{}
 	g.gauge("build_info", "Always 1; the label has the release.", 1, "version", version)
+	for _, cause := range doctor.Causes() {
+		found := slices.ContainsFunc(notInEffect, func(f doctor.Finding) bool { return f.Cause == cause })
+		g.gauge("not_in_effect", "Whether pods are not served by this release of host-ledger, by cause.", flag(found), "cause", string(cause))
+	}
 	for _, r := range readings {
 		g.network = []string{"network", r.Name, "data_dir", r.DataDir}
 		g.gauge("up", "Whether the network's state could be read.", flag(r.Snapshot != nil))

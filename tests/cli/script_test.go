@@ -24,7 +24,7 @@ func TestScript(t *testing.T) {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
 			t.Parallel()
 			testnode.Run(t, func(n *testnode.Node) {
-				n.Must(unix.Mount("tmpfs", "/etc", "tmpfs", 0, ""))
+				furnish(n)
 				s := &stage{node: n, networks: map[string]testnode.Network{}, pods: map[string]*testnode.Pod{}}
 				testscript.RunT(inline{t}, testscript.Params{
 					Files: []string{script}, Setup: setUp, Cmds: s.commands(), Condition: condition,
@@ -35,9 +35,25 @@ func TestScript(t *testing.T) {
 	}
 }
 
+const pluginDir = "/opt/cni/bin"
+
+// furnish hides the machine's runtimes and plugins, and gives the node a plugin folder with both IPAM plugins.
+func furnish(n *testnode.Node) {
+	for _, dir := range []string{"/etc", "/opt", "/usr/lib/cni", "/usr/libexec/cni", "/usr/share/containers", "/home/kubernetes"} {
+		if _, err := os.Stat(dir); err == nil {
+			n.Must(unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
+		}
+	}
+	n.Must(os.MkdirAll(pluginDir, 0o755))
+	for _, p := range []testnode.Plugin{testnode.HostLedger, testnode.HostLocal} {
+		n.Must(os.Symlink(p.Path(), filepath.Join(pluginDir, string(p))))
+	}
+}
+
 func setUp(env *testscript.Env) error {
 	env.Setenv("PATH", testnode.BinDir+":"+env.Getenv("PATH"))
 	env.Setenv("CNI_PATH", testnode.BinDir)
+	env.Setenv("BIN", pluginDir)
 	env.Setenv("TZ", "UTC")
 	env.Setenv("DATA", testnode.DefaultDataDir)
 	if err := os.Mkdir("/etc/cni", 0o755); err != nil {

@@ -1,0 +1,76 @@
+package inventory
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/host-ledger/host-ledger/internal/cnicache"
+	"github.com/host-ledger/host-ledger/internal/confdir"
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// allFiles returns the configs in the config folder, then those in its subfolders.
+func (inv *Inventory) allFiles() []confdir.File {
+	files := slices.Clone(inv.Files)
+	entries, _ := os.ReadDir(inv.ConfDir)
+	for _, e := range entries {
+		if e.IsDir() {
+			more, _ := confdir.Read(filepath.Join(inv.ConfDir, e.Name()))
+			files = append(files, more...)
+		}
+	}
+	return files
+}
+
+// ConfigsCalling returns the config files that call a program.
+func (inv *Inventory) ConfigsCalling(program confdir.IPAMType) []confdir.File {
+	return slices.DeleteFunc(inv.allFiles(), func(f confdir.File) bool { return !slices.Contains(f.Calls, program) })
+}
+
+// Plugin returns the config that a runtime would use for a network, if the node has one.
+func (inv *Inventory) Plugin(name, dataDir string) (confdir.Plugin, bool) {
+	for _, f := range inv.allFiles() {
+		for _, p := range f.Plugins {
+			if p.Config.Name == name && sameFolder(p.Config.DataDir, dataDir) {
+				return p, true
+			}
+		}
+	}
+	return confdir.Plugin{}, false
+}
+
+// SavedCalls returns the programs that an attachment's DEL may call. libcni,
+// flannel and Multus each keep a copy of the config that a pod started with.
+func (inv *Inventory) SavedCalls(network string, owner ipam.Owner) (calls []confdir.IPAMType) {
+	if !ipam.ValidName(owner.ContainerID) {
+		return nil
+	}
+	multus, _ := inv.MultusCache(cnicache.Default)
+	for _, cache := range []cnicache.Cache{cnicache.Default, multus} {
+		entry, _ := cache.Lookup(network, owner)
+		calls = append(calls, confdir.Calls(entry.Config)...)
+	}
+
+	doc, _ := inv.Document(network)
+	path, _ := doc.FlannelFile(owner.ContainerID)
+	byFlannel, _ := cnicache.ReadFile(path)
+	byMultus, _ := cnicache.ReadFile(filepath.Join(string(multus), owner.ContainerID))
+	for _, d := range append(parseDocuments(byFlannel), multusDelegates(byMultus)...) {
+		if d.Name == network {
+			calls = append(calls, confdir.Calls(d.Bytes)...)
+		}
+	}
+	return calls
+}
+
+// multusDelegates reads the file that Multus keeps for one container.
+func multusDelegates(data []byte) (docs []Document) {
+	var delegates []struct{ Bytes []byte }
+	_ = json.Unmarshal(data, &delegates)
+	for _, d := range delegates {
+		docs = append(docs, parseDocuments(d.Bytes)...)
+	}
+	return docs
+}
