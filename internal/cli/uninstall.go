@@ -24,7 +24,7 @@ removes each network's ledger.
 
 It refuses to remove a binary that a config names, or that a running pod started
 with. CRI-O, flannel and Multus save a pod's config and use it for that pod's DEL,
-which would fail. containerd alone uses the current config, so --force is safe there.`,
+which would fail. If only pods need the plugin, host-local is still put back.`,
 		Example: `  host-ledger uninstall
   host-ledger uninstall --bin-dir /usr/lib/cni`,
 		Args: cobra.NoArgs,
@@ -39,14 +39,29 @@ func (t *tool) uninstall(force bool) error {
 	if err != nil {
 		return err
 	}
-	if !force {
-		if err := t.checkUnneeded(path.Removes()); err != nil {
-			return fmt.Errorf("%w; nothing was removed, and --force overrides this", err)
-		}
+	removed := path.Removes()
+	if force || len(removed) == 0 {
+		return t.inEachFolder(path, install.Uninstall)
 	}
+	inv, err := t.scope.Take()
+	if err != nil {
+		return err
+	}
+	if err := t.checkNoConfigCalls(inv, removed); err != nil {
+		return fmt.Errorf("%w; nothing was removed, and --force overrides this", err)
+	}
+	// Old pods must not keep new ones from going back to host-local.
+	if err := t.checkNoPodCalls(inv, removed); err != nil {
+		t.fail(t.inEachFolder(path, install.RestoreHostLocal))
+		return fmt.Errorf("%w; the plugin stays, and --force overrides this", err)
+	}
+	return t.inEachFolder(path, install.Uninstall)
+}
+
+func (t *tool) inEachFolder(path install.SearchPath, edit func(dir string) ([]install.Change, error)) error {
 	var all []install.Change
 	for _, dir := range path.Existing() {
-		changes, err := install.Uninstall(dir)
+		changes, err := edit(dir)
 		if all = append(all, changes...); err != nil {
 			return errors.Join(err, t.printFileChanges(all))
 		}
@@ -54,15 +69,8 @@ func (t *tool) uninstall(force bool) error {
 	return t.printFileChanges(all)
 }
 
-// checkUnneeded names the configs and the pods that need one of the programs, and fails if there are any.
-func (t *tool) checkUnneeded(programs []confdir.IPAMType) error {
-	if len(programs) == 0 {
-		return nil
-	}
-	inv, err := t.scope.Take()
-	if err != nil {
-		return err
-	}
+// checkNoConfigCalls names the configs that need one of the programs, and fails if there are any.
+func (t *tool) checkNoConfigCalls(inv *inventory.Inventory, programs []confdir.IPAMType) error {
 	for _, program := range programs {
 		files := inv.ConfigsCalling(program)
 		for _, f := range files {
@@ -72,6 +80,11 @@ func (t *tool) checkUnneeded(programs []confdir.IPAMType) error {
 			return fmt.Errorf("a config still needs %s: change its ipam.type first", program)
 		}
 	}
+	return nil
+}
+
+// checkNoPodCalls does the same for the running pods' saved configs.
+func (t *tool) checkNoPodCalls(inv *inventory.Inventory, programs []confdir.IPAMType) error {
 	pods := 0
 	for _, n := range inv.Networks {
 		s, err := t.open(n.Config).Inspect()
@@ -84,7 +97,7 @@ func (t *tool) checkUnneeded(programs []confdir.IPAMType) error {
 		}
 	}
 	if pods > 0 {
-		return fmt.Errorf("the saved config of %s still needs the plugin: restart those, or wait until they are gone", plural(pods, "running pod"))
+		return fmt.Errorf("the saved config of %s still calls the plugin: run this again once those have ended or been restarted", plural(pods, "running pod"))
 	}
 	return nil
 }

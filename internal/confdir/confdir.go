@@ -7,12 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
+	"github.com/host-ledger/host-ledger/internal/cnicache"
 	"github.com/host-ledger/host-ledger/internal/netconf"
 	"github.com/host-ledger/host-ledger/ipam"
 )
@@ -125,19 +124,8 @@ func relevanceOf(text []byte) Relevance {
 	return Irrelevant
 }
 
-// readFile neither blocks on a pipe nor reads without end.
 func readFile(path string) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s: it is not a regular file", path)
-	}
-	data, err := io.ReadAll(io.LimitReader(file, netconf.MaxConfig+1))
+	data, err := cnicache.ReadFile(path)
 	if len(data) > netconf.MaxConfig {
 		return nil, fmt.Errorf("%s: it is over the limit of 16 MiB", path)
 	}

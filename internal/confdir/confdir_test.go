@@ -73,6 +73,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for content, want := range map[string]string{
 		`{"name":"n","type":"a","ipam":{"type":"host-ledger","dataDir":7}}`: "ipam.dataDir",
 		"\xff\xfe{\x00}\x00":           "UTF-16",
+		"{\n\u00a0}":                   "line 2: invalid character U+00A0",
 		"{\n// a comment\n}":           "line 2: invalid character '/'",
 		"\ufeff" + bridge:              "byte-order mark",
 		`{"name":"../x",` + bridge[1:]: `invalid characters found in network name "../x"`,

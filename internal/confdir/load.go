@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/containernetworking/cni/pkg/version"
@@ -205,7 +206,7 @@ func decode[T any](text []byte, into *T) error {
 	case slices.ContainsFunc([]string{"\xff\xfe", "\xfe\xff"}, beginsWith):
 		return errors.New("it is UTF-16, and must be UTF-8")
 	case errors.As(err, &syntax):
-		return fmt.Errorf("line %d: %w", 1+bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")), err)
+		return locate(text, syntax)
 	case errors.As(err, &wrong) && wrong.Field == "":
 		return fmt.Errorf("it holds a JSON %s, not an object", netconf.Clip(wrong.Value))
 	case errors.As(err, &wrong):
@@ -213,6 +214,17 @@ func decode[T any](text []byte, into *T) error {
 	default:
 		return err
 	}
+}
+
+// locate also names a character that the decoder sees only the first byte of,
+// such as a no-break space or a curly quote that came with a pasted example.
+func locate(text []byte, err *json.SyntaxError) error {
+	at := max(err.Offset-1, 0)
+	line := 1 + bytes.Count(text[:at], []byte("\n"))
+	if char, size := utf8.DecodeRune(text[at:]); size > 1 {
+		return fmt.Errorf("line %d: invalid character %#U", line, char)
+	}
+	return fmt.Errorf("line %d: %w", line, err)
 }
 
 func inFile(path string, err error) error {

@@ -70,6 +70,14 @@ func Uninstall(dir string) ([]Change, error) {
 	})
 }
 
+// RestoreHostLocal is the part of Uninstall that takes no name away: it puts the original back, if there is one.
+func RestoreHostLocal(dir string) ([]Change, error) {
+	if !exists(filepath.Join(dir, original)) {
+		return nil, nil
+	}
+	return edit(dir, (*binDir).restoreHostLocal)
+}
+
 func (d *binDir) replaceHostLocal(program []byte, asked bool) error {
 	current, err := identify(d.path(hostLocal))
 	if err != nil {
