@@ -59,6 +59,7 @@ type IPAM struct {
 	Reclaim           string          `json:"reclaim,omitempty"`
 	Exclude           []string        `json:"exclude,omitempty"`
 	LockTimeout       string          `json:"lockTimeout,omitempty"`
+	Sync              string          `json:"sync,omitempty"`
 	RequirePersistent bool            `json:"requirePersistent,omitempty"`
 	StatusWhenFull    string          `json:"statusWhenFull,omitempty"`
 }

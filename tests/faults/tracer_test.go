@@ -3,16 +3,17 @@ package faults
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
+	"github.com/host-ledger/host-ledger/internal/testnode/seccomp"
 )
 
 // The tracer holds the unmodified binary at each system call that touches a
@@ -78,19 +79,9 @@ func TestMain(m *testing.M) {
 // launch installs the filter, sends its listener to descriptor 3, and becomes argv.
 func launch(argv []string) error {
 	runtime.LockOSThread()
-	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}} // the call's number
-	for number := range traced {
-		filter = append(filter,
-			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: uint32(number), Jf: 1},
-			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_USER_NOTIF})
-	}
-	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	// With the second flag, a signal cannot restart a call that was counted already.
-	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
-	if errno != 0 {
-		return errno
+	listener, err := seccomp.Install(slices.Collect(maps.Keys(traced))...)
+	if err != nil {
+		return err
 	}
 	if err := unix.Sendmsg(3, []byte{0}, unix.UnixRights(int(listener)), nil, 0); err != nil {
 		return err
@@ -118,10 +109,10 @@ func (m *model) trace(call testnode.Call, judge func(op) ruling) testnode.Reply 
 	m.must(cmd.ExtraFiles[0].Close())
 	listener, err := receiveFD(pair[0])
 	if err != nil {
-		testnode.Unavailable(m, fmt.Errorf("tracing needs Linux 5.19: %w: %v", err, process.Finish()))
+		testnode.Unavailable(m, fmt.Errorf("%w: %v", err, process.Finish()))
 	}
 	t, served := tracee{cmd.Process, m.node.DataDir, judge}, make(chan error)
-	go func() { served <- errors.Join(t.serve(listener), unix.Close(listener)) }()
+	go func() { served <- errors.Join(t.serve(seccomp.Listener(listener)), unix.Close(listener)) }()
 	reply := process.Finish().Reply()
 	m.must(<-served)
 	return reply
@@ -144,78 +135,42 @@ func receiveFD(socket int) (int, error) {
 	return fds[0], nil
 }
 
-// notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
-type notification struct {
-	id        uint64
-	thread, _ uint32
-	number, _ int32
-	_         uint64
-	args      [6]uint64
-}
-
-type response struct {
-	id    uint64
-	_     int64
-	errno int32
-	flags uint32
-}
-
-// serve answers notifications until the process has ended.
-func (t tracee) serve(listener int) error {
-	for {
-		events := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		_, err := unix.Poll(events, -1)
-		if err == nil && events[0].Revents&unix.POLLHUP != 0 {
-			return nil
+// serve rules on each op until the process has ended.
+func (t tracee) serve(listener seccomp.Listener) error {
+	return listener.Serve(func(call seccomp.Call) error {
+		var r ruling
+		if o := opOf(call); o.effect == syncs || strings.HasPrefix(o.path, t.dataDir) {
+			r = t.judge(o)
 		}
-		if err == nil {
-			err = t.answer(listener)
+		switch r {
+		case ruling{kill: true}:
+			return t.process.Kill()
+		case ruling{}:
+			return listener.Resume(call)
 		}
-		// ENOENT: the call was interrupted, or its process killed.
-		if err != nil && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
-			return err
-		}
-	}
+		return listener.Answer(call, r.errno)
+	})
 }
 
-func (t tracee) answer(listener int) error {
-	var n notification
-	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &n); err != nil {
-		return err
-	}
-	var r ruling
-	if o := n.op(); o.effect == syncs || strings.HasPrefix(o.path, t.dataDir) {
-		r = t.judge(o)
-	}
-	reply := response{id: n.id, errno: -int32(r.errno)}
-	switch r {
-	case ruling{kill: true}:
-		return t.process.Kill()
-	case ruling{}:
-		reply.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-	}
-	return ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &reply)
-}
-
-// op names the call's file. The path is empty if its process has been killed meanwhile.
-func (n notification) op() op {
-	o := op{syscallKind: traced[n.number]}
-	o.path, _ = os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", n.thread, int32(n.args[0])))
+// opOf names the call's file. The path is empty if its process has been killed meanwhile.
+func opOf(call seccomp.Call) op {
+	o := op{syscallKind: traced[call.Number]}
+	o.path, _ = os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", call.Thread, int32(call.Args[0])))
 	if strings.HasSuffix(o.name, "at") {
-		if name := n.text(n.args[1]); strings.HasPrefix(name, "/") {
+		if name := textAt(call, call.Args[1]); strings.HasPrefix(name, "/") {
 			o.path = name
 		} else {
 			o.path += "/" + name
 		}
 	}
-	if n.number == unix.SYS_OPENAT && n.args[2]&unix.O_CREAT != 0 {
+	if call.Number == unix.SYS_OPENAT && call.Args[2]&unix.O_CREAT != 0 {
 		o.syscallKind = syscallKind{"create", writes}
 	}
 	return o
 }
 
-func (n notification) text(address uint64) string {
-	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", n.thread))
+func textAt(call seccomp.Call, address uint64) string {
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", call.Thread))
 	if err != nil {
 		return ""
 	}
@@ -223,16 +178,4 @@ func (n notification) text(address uint64) string {
 	buf := make([]byte, unix.PathMax+1)
 	_, _ = memory.ReadAt(buf[:unix.PathMax], int64(address)) // comes short at the end of a mapping
 	return string(buf[:slices.Index(buf, 0)])
-}
-
-func ioctl[T any](fd int, request uintptr, arg *T) error {
-	for {
-		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(arg))); errno {
-		case 0:
-			return nil
-		case unix.EINTR:
-		default:
-			return errno
-		}
-	}
 }
