@@ -153,7 +153,7 @@ func (r *recovery) fill(node *recache.Node, n target, gap recache.Gap) change {
 	}
 	if err != nil {
 		c.Action, c.Reason = skipCache, explain(err)
-		r.fail(fmt.Errorf("%s: cannot rebuild the cache entry %s of %s, so the runtime's CHECK of it will fail: %w", n.Name, c.Address, c.owner, err))
+		r.fail(fmt.Errorf("%s: cannot rebuild the cache entry %s of %s: %w", n.Name, c.Address, c.owner, err))
 		return c
 	}
 	c.File, _ = node.Cache().Path(entry.Network, entry.Owner) // it has been examined

@@ -37,6 +37,9 @@ func checkRuntimeCache(inv *inventory.Inventory, n inventory.Network) (all findi
 }
 
 func uncached(inv *inventory.Inventory, n inventory.Network) (details []string) {
+	if _, configured := inv.Document(n.Name); !configured {
+		return nil // no runtime checks it, and nothing could rebuild its entries
+	}
 	node := recache.Open(inv, cnicache.Default)
 	s, err := network.Network{Config: n.Config}.Inspect()
 	if err != nil {

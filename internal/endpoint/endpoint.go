@@ -1,6 +1,6 @@
 // Package endpoint answers GET requests for a few pages of text, which is all
 // that Prometheus and kubelet's probes ask. It does without net/http, whose
-// start-up every plugin call would pay for; docs/metrics.md has the figure.
+// start-up every plugin call would pay for.
 //
 // It reads no request body and answers one request on each connection, so it
 // never has to tell where a request ends.

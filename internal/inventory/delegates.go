@@ -103,10 +103,11 @@ func (inv *Inventory) Document(name string) (Document, bool) {
 }
 
 // MultusCache returns where Multus caches its delegates, given the runtime's
-// cache, and whether the node is configured for Multus.
+// cache, and whether the runtime calls Multus: it uses only the first config.
 func (inv *Inventory) MultusCache(runtime cnicache.Cache) (cnicache.Cache, bool) {
 	multus, found := findStep(inv.docs, Step.isMultus)
-	return cnicache.Cache(cmp.Or(multus.CNIDir, filepath.Join(string(runtime), "multus"))), found
+	inUse := found && slices.ContainsFunc(inv.docs[0].Plugins, Step.isMultus)
+	return cnicache.Cache(cmp.Or(multus.CNIDir, filepath.Join(string(runtime), "multus"))), inUse
 }
 
 // FlannelFile returns the file in which flannel keeps what it needs for a

@@ -19,7 +19,8 @@ import (
 type Node struct {
 	inv *inventory.Inventory
 	// caches has first the one that entries are written to, then the other that may hold them.
-	caches [2]cnicache.Cache
+	caches       [2]cnicache.Cache
+	behindMultus bool
 
 	entries  func() []cnicache.Entry
 	pins     func() map[ipam.NSID][]string
@@ -33,7 +34,7 @@ type Node struct {
 func Open(inv *inventory.Inventory, runtime cnicache.Cache) *Node {
 	multus, inUse := inv.MultusCache(runtime)
 	n := &Node{
-		inv: inv, caches: [2]cnicache.Cache{runtime, multus},
+		inv: inv, caches: [2]cnicache.Cache{runtime, multus}, behindMultus: inUse,
 		entries: sync.OnceValue(func() []cnicache.Entry { return slices.Concat(runtime.Entries(), multus.Entries()) }),
 		pins:    sync.OnceValue(kernel.Pins), paths: sync.OnceValue(kernel.Locate), natRules: sync.OnceValues(natRules),
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -39,13 +40,20 @@ func (n *Node) Lost(g Gap) (lost Loss) {
 			}
 		}
 	}
-	if path, isFlannel := doc.FlannelFile(g.Lease.Owner.ContainerID); isFlannel {
-		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-			lost.Certain = append(lost.Certain, "flannel's saved config, so its DEL will do nothing, and gc will release the address")
-		}
+	id := g.Lease.Owner.ContainerID
+	if path, isFlannel := doc.FlannelFile(id); isFlannel && isMissing(path) {
+		lost.Certain = append(lost.Certain, "flannel's saved config, so its DEL will do nothing, and gc will release the address")
+	}
+	if n.behindMultus && isMissing(filepath.Join(string(n.Cache()), id)) {
+		lost.Certain = append(lost.Certain, "Multus's saved delegates, so its DEL will work only while the API server has the pod")
 	}
 	lost.Possible = slices.Sorted(maps.Keys(accepted))
 	return lost
+}
+
+func isMissing(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // natRules returns the rules of portmap's two backends, as their own tools
