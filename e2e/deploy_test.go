@@ -89,7 +89,7 @@ func TestPTPAndMultusExamples(t *testing.T) {
 	})
 }
 
-// flannel's plugin is not run here. This is the bridge config that it derives from the example and subnet.env.
+// CI does not have flannel's plugin. This is the bridge config that it derives from the example and subnet.env.
 func TestConfigThatFlannelDelegates(t *testing.T) {
 	withControl(t, func(n node, ipam string) {
 		var example struct {

@@ -76,9 +76,9 @@ func TestRulesAndDocsNameRealMetrics(t *testing.T) {
 		if documented, written := namesIn(t, "../../docs/metrics.md"), slices.Sorted(maps.Keys(families)); !slices.Equal(documented, written) {
 			t.Errorf("documented %v, written %v", documented, written)
 		}
-		for _, name := range namesIn(t, "../../deploy/alerts.yaml") {
+		for _, name := range slices.Concat(namesIn(t, "../../deploy/alerts.yaml"), namesIn(t, "../../deploy/dashboard.json")) {
 			if families[name] == nil {
-				t.Errorf("an alert rests on %s, which is not written", name)
+				t.Errorf("an alert or a panel rests on %s, which is not written", name)
 			}
 		}
 	})
