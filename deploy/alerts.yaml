@@ -30,13 +30,21 @@ groups:
           description: Run host-ledger list there. Release the unknown leases that are gone, or add a range.
 
       - alert: HostLedgerPoolNearlyFull
-        expr: host_ledger_free_addresses / (host_ledger_capacity_addresses > 1) < 0.2
+        expr: (host_ledger_free_addresses + host_ledger_presumed_addresses) / (host_ledger_capacity_addresses > 1) < 0.2
         for: 30m
         labels:
           severity: warning
         annotations:
           summary: Only {{ $value | humanizePercentage }} of {{ $labels.network }} on {{ $labels.instance }} is free.
           description: Run host-ledger status there.
+
+      - alert: HostLedgerTookOver
+        expr: increase(host_ledger_releases_total{reason="presumed"}[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A pod on {{ $labels.instance }} was given an address of {{ $labels.network }} whose holder was only presumed dead.
+          description: host-ledger history says which and why. Make sure with host-ledger doctor that no other node uses the data directory.
 
       - alert: HostLedgerUnreadable
         expr: host_ledger_up == 0

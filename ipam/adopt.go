@@ -1,6 +1,7 @@
 package ipam
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -12,20 +13,20 @@ import (
 func (p *planner) adoptStamps() {
 	type claim struct {
 		Stamp
-		nsid   NSID
+		in     Sandbox
 		weight int
 	}
 	var claims []claim
 	for _, s := range p.view.Sandboxes {
 		for _, st := range s.Stamps {
 			if st.Network == p.network {
-				claims = append(claims, claim{st, s.NSID, p.weigh(st, s)})
+				claims = append(claims, claim{st, s, p.weigh(st, s)})
 			}
 		}
 	}
 	slices.SortStableFunc(claims, func(a, b claim) int { return b.weight - a.weight })
 	for _, c := range claims {
-		p.adoptStamp(c.Stamp, c.nsid)
+		p.adoptStamp(c.Stamp, c.in)
 	}
 }
 
@@ -35,57 +36,72 @@ func (p *planner) weigh(st Stamp, s Sandbox) int {
 	if slices.ContainsFunc(st.Addrs, func(a netip.Addr) bool { return p.records[a].Owner.Covers(st.Owner) }) {
 		weight += 4
 	}
-	if c := p.view.Caller; c != nil && c.NSID == s.NSID && c.Owner == st.Owner {
-		weight++
-	}
-	if !slices.ContainsFunc(st.Addrs, func(a netip.Addr) bool { return !slices.Contains(s.Addrs, a) }) {
+	if !slices.ContainsFunc(st.Addrs, notAmong(s.Addrs)) {
 		weight += 2
+	}
+	if p.view.Caller.in(s.NSID) && p.view.Caller.Owner == st.Owner {
+		weight++
 	}
 	return weight
 }
 
-func (p *planner) adoptStamp(st Stamp, id NSID) {
-	if held := p.byOwner[st.Owner]; held != nil && !p.mayExtend(*held, id) || !p.concerns(st) {
+func (p *planner) adoptStamp(st Stamp, s Sandbox) {
+	free := only(st.Addrs, func(addr netip.Addr) bool { return p.stampMayHave(addr, st.Owner, s) })
+	if len(free) == 0 || !p.concerns(st) {
 		return
 	}
-	free := slices.DeleteFunc(slices.Clone(st.Addrs), func(addr netip.Addr) bool {
-		if r := p.records[addr]; p.byAddr[addr] == nil && r.Owner.Known() {
-			return r.Reserved || !r.Owner.Covers(st.Owner)
-		}
-		return p.byAddr[addr] != nil || p.usedOutside(addr, id)
-	})
-	if len(free) > 0 {
-		l := Lease{Owner: st.Owner, Origin: Adopted, Since: p.view.Now, Evidence: Evidence{Node: p.view.Node, NSID: id, Stamped: true}}
-		p.put(Adopt, p.joined(l, free...), fmt.Sprintf("namespace %d bears its stamp", id))
+	l := Lease{Owner: st.Owner, Origin: Adopted, Since: p.view.Now, OfSandbox: true, Evidence: p.evidenceIn(s, st.Owner)}
+	if l = p.joined(l, free...); !p.mayExtend(l, s.NSID) {
+		return
 	}
+	l.Claimed = slices.Concat(l.Claimed, only(free, func(addr netip.Addr) bool {
+		inOwnSandbox := p.ownSandbox(l, s.NSID) && slices.Contains(s.Addrs, addr)
+		return !inOwnSandbox && !p.records[addr].Owner.Known()
+	}))
+	l.Pod = cmp.Or(l.Pod, s.Pods[st.Owner.ContainerID])
+	p.put(Adopt, l, fmt.Sprintf("namespace %d bears its stamp", s.NSID))
+}
+
+// stampMayHave reports whether nothing better than the stamp says whose an address is.
+func (p *planner) stampMayHave(addr netip.Addr, o Owner, s Sandbox) bool {
+	if p.byAddr[addr] != nil {
+		return false
+	}
+	r := p.records[addr]
+	if !r.Owner.Known() {
+		return !p.usedOutside(addr, s.NSID)
+	}
+	signs := p.signsOf(r)
+	signs.Interface = slices.Contains(s.Addrs, addr)
+	return r.Owner.Covers(o) && signs.OfSandbox()
 }
 
 // mayExtend reports whether a stamp in a sandbox may add to its owner's lease.
 // Where stamps are all that is known, two that name one owner both count,
 // since either could be the forged one.
 func (p *planner) mayExtend(held Lease, id NSID) bool {
-	return p.located(held) && (held.Evidence.NSID == id || held.Origin == Adopted && held.Evidence.Stamped)
+	if held.Origin == Adopted && held.Evidence.Stamped {
+		return p.located(held)
+	}
+	return p.ownSandbox(held, id)
 }
 
 // concerns reports whether a stamp with this network's name is about this
 // pool. Another data directory may have a network of the same name.
 func (p *planner) concerns(st Stamp) bool {
-	if c := p.view.Caller; len(p.pool.Sets) == 0 || c != nil && c.Owner == st.Owner {
+	if c := p.view.Caller; c != nil && c.Owner == st.Owner {
 		return true
 	}
-	return slices.ContainsFunc(st.Addrs, func(a netip.Addr) bool { return p.pool.Contains(a) || !p.lacksRecord(a) })
+	return len(p.pool.Sets) == 0 || slices.ContainsFunc(st.Addrs, p.pool.Contains) || slices.ContainsFunc(st.Addrs, p.hasRecord)
 }
 
 // usedOutside reports whether addr is on an interface, but not in the given sandbox.
 func (p *planner) usedOutside(addr netip.Addr, id NSID) bool {
-	outside := false
-	for _, h := range p.holders[addr] {
-		if h.Applied && h.NSID == id {
-			return false
-		}
-		outside = outside || h.Applied && (p.pool.LiveCheck != CheckNetwork || h.Network == p.network)
+	users := only(p.holders[addr], applied)
+	if p.pool.LiveCheck == CheckNetwork {
+		users = only(users, func(h Holder) bool { return h.Network == p.network })
 	}
-	return outside
+	return len(users) > 0 && !slices.ContainsFunc(users, func(h Holder) bool { return h.NSID == id })
 }
 
 func (p *planner) importRecords() {
@@ -96,24 +112,36 @@ func (p *planner) importRecords() {
 			unleased, byOwner[r.Owner] = append(unleased, r), append(byOwner[r.Owner], addr)
 		}
 	}
-	const reason = "it has a record but was not in the ledger"
 	for _, r := range unleased {
-		switch _, live := p.anonymousHolder(r.Addr); {
-		case p.byAddr[r.Addr] != nil:
-		case r.Owner.Known():
-			p.put(Import, p.joined(p.leaseFor(r), byOwner[r.Owner]...), reason)
-		case live:
-			p.adoptAddress(r.Addr)
-		default:
-			p.put(Import, p.joined(p.leaseFor(r), r.Addr), reason)
+		if p.byAddr[r.Addr] == nil {
+			p.importRecord(r, byOwner[r.Owner])
 		}
 	}
 }
 
+// importRecord imports a record together with the others of its owner.
+func (p *planner) importRecord(r Record, owners []netip.Addr) {
+	const reason = "it has a record but was not in the ledger"
+	if r.Owner.Known() {
+		p.put(Import, p.joined(p.leaseFor(r), owners...), reason)
+	} else if !p.adoptAddress(r.Addr) {
+		p.put(Import, p.joined(p.leaseFor(r), r.Addr), reason)
+	}
+}
+
+func (p *planner) signsOf(r Record) Signs {
+	_, cached := p.view.Cached[r.Owner]
+	return Signs{Owner: r.Owner, Marked: r.Reserved, Cached: cached}
+}
+
 // leaseFor returns what a record says of its lease, but for the addresses.
 func (p *planner) leaseFor(r Record) Lease {
-	evidence := Evidence{Node: Node{Boot: p.view.Node.Boot}, NSID: NoNSID}
-	return Lease{Owner: r.Owner, Origin: Imported, Since: r.Written, Reserved: r.Reserved, Evidence: evidence}
+	l := Lease{Owner: r.Owner, Pod: p.view.Cached[r.Owner], Origin: Imported, Since: r.Written}
+	l.Evidence = Evidence{Node: Node{Boot: p.view.Node.Boot}, NSID: NoNSID, LocalBoot: p.view.LocalBoot}
+	if r.Reserved {
+		l.Origin = Allocated // only an ADD of host-ledger's marks a record
+	}
+	return p.signsOf(r).Decided(l)
 }
 
 // joined adds addrs to the lease that l's owner has, or to l if it has none.
@@ -127,28 +155,28 @@ func (p *planner) joined(l Lease, addrs ...netip.Addr) Lease {
 
 func (p *planner) adoptAddresses() {
 	for _, addr := range sortedAddrs(p.holders) {
-		// Where networks share a subnet, only its owner can say whose an unstamped address is.
-		ours := p.pool.LiveCheck != CheckNetwork || p.view.Caller != nil && slices.Contains(p.view.Caller.Addrs, addr)
-		if ours && p.byAddr[addr] == nil && p.pool.Offers(addr) {
+		if p.byAddr[addr] == nil && p.pool.Offers(addr) && p.couldBeOurs(addr) {
 			p.adoptAddress(addr)
 		}
 	}
 }
 
-func (p *planner) adoptAddress(addr netip.Addr) {
-	if h, ok := p.anonymousHolder(addr); ok {
-		l := Lease{Addrs: []netip.Addr{addr}, Origin: Adopted, Since: p.view.Now}
-		l.Evidence = Evidence{Node: p.view.Node, NSID: h.NSID}
-		p.put(Adopt, l, fmt.Sprintf("%s is live in namespace %d", addr, h.NSID))
-	}
+// couldBeOurs reports whether an unstamped address may be taken for this
+// network's. Where networks share a subnet, only its owner can say.
+func (p *planner) couldBeOurs(addr netip.Addr) bool {
+	return p.pool.LiveCheck != CheckNetwork || p.view.Caller.has(addr)
 }
 
-func (p *planner) anonymousHolder(addr netip.Addr) (Holder, bool) {
-	i := slices.IndexFunc(p.holders[addr], anonymous)
-	if i < 0 || p.view.Blind != "" {
-		return Holder{}, false
+// adoptAddress reports whether a sandbox has the address with no stamp for it.
+func (p *planner) adoptAddress(addr netip.Addr) bool {
+	users := only(p.holders[addr], anonymous)
+	if len(users) == 0 || p.view.Blind != "" {
+		return false
 	}
-	return p.holders[addr][i], true
+	s, _ := p.view.sandbox(users[0].NSID)
+	l := Lease{Addrs: []netip.Addr{addr}, Origin: Adopted, Since: p.view.Now, OfSandbox: true, Evidence: p.evidenceIn(s, Owner{})}
+	p.put(Adopt, l, fmt.Sprintf("%s is live in namespace %d", addr, s.NSID))
+	return true
 }
 
 // name gives an ownerless lease the owner that its record or the caller tells.
@@ -156,14 +184,16 @@ func (p *planner) name(l Lease) {
 	if l.Owner.Known() {
 		return
 	}
-	addr := l.Addrs[0]
-	switch r, c := p.records[addr], p.view.Caller; {
-	case r.Owner.Known():
+	addr, c := l.Addrs[0], p.view.Caller
+	if r := p.records[addr]; r.Owner.Known() {
 		p.put(Import, p.joined(p.leaseFor(r), addr), "a record names its owner")
-	case c != nil && p.located(l) && c.NSID == l.Evidence.NSID && slices.Contains(c.Addrs, addr):
-		if held := p.byOwner[c.Owner]; held == nil || p.located(*held) && held.Evidence.NSID == c.NSID {
-			l.Owner, l.Addrs = c.Owner, nil
-			p.put(Adopt, p.joined(l, addr), "its owner called from the sandbox that has it")
-		}
+		return
+	}
+	if !c.has(addr) || !p.ownSandbox(l, c.NSID) {
+		return
+	}
+	l.Owner, l.Addrs = c.Owner, nil
+	if l = p.joined(l, addr); p.ownSandbox(l, c.NSID) {
+		p.put(Adopt, l, "its owner called from the sandbox that has it")
 	}
 }

@@ -27,6 +27,7 @@ const (
 	Manual     Cause = "manual"     // by the operator
 	Superseded Cause = "superseded" // its record went, or names another owner
 	Withdrawn  Cause = "withdrawn"  // its ADD took it back before answering
+	Presumed   Cause = "presumed"   // it was presumed dead, and an ADD needed it
 )
 
 // The causes of a refusal.

@@ -3,7 +3,6 @@ package ipam
 import (
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -23,9 +22,10 @@ func (o Owner) Covers(attachment Owner) bool {
 }
 
 // OfRuntime reports whether the container ID is the 64 hex digits that
-// runtimes use, rather than a name that a person or a script chose.
+// Kubernetes' runtimes use. Others use other IDs, so this does not tell a
+// lease's kind: [Signs.OfSandbox] does.
 func (o Owner) OfRuntime() bool {
-	return len(o.ContainerID) == 64 && strings.Trim(o.ContainerID, "0123456789abcdef") == ""
+	return isHex(o.ContainerID, 64)
 }
 
 func (o Owner) String() string {
@@ -57,7 +57,7 @@ const NoNSID NSID = -1
 
 // A Node identifies the network namespace that a call runs in.
 type Node struct {
-	Boot  string // the kernel's boot id
+	Boot  string // the boot id: the kernel's, or one that a system container puts in its place
 	Netns uint64 // unique within that boot; zero where it was not asked for
 }
 
@@ -65,9 +65,13 @@ type Node struct {
 type Evidence struct {
 	Node    Node // whose NSID this is
 	NSID    NSID
-	Inode   uint64 // of the sandbox's namespace, where an ADD opened it
-	Path    string // CNI_NETNS as the ADD gave it
+	Inode   uint64 // of the sandbox's namespace, where a call opened it
+	Path    string // by which it was opened
 	Stamped bool
+
+	Cookie    uint64 `json:",omitzero"` // of that namespace, which no other has in that boot
+	Spilled   bool   `json:",omitzero"` // the stamp's entry is in lo's alternative names, not its alias
+	LocalBoot bool   `json:",omitzero"` // [View.LocalBoot] held for Node
 }
 
 // A Lease is the addresses that one attachment holds.
@@ -77,21 +81,49 @@ type Lease struct {
 	Pod      string       // "namespace/name", where CNI_ARGS had them
 	Origin   Origin
 	Since    time.Time
-	Reserved bool // a plain reservation: there is no sandbox to outlive
+	Reserved bool // it is somebody's reservation, and never dies
 	Evidence Evidence
+
+	// OfSandbox is set if a runtime made the lease, so that it can die. A lease
+	// with neither this nor Reserved was stored before leases had a kind.
+	OfSandbox bool `json:",omitzero"`
+	// Claimed are those of Addrs that were adopted on the word of a stamp alone.
+	Claimed []netip.Addr `json:",omitzero"`
 }
 
 // Only returns the lease cut down to those of its addresses that keep accepts.
 func (l Lease) Only(keep func(netip.Addr) bool) Lease {
-	l.Addrs = slices.DeleteFunc(slices.Clone(l.Addrs), func(a netip.Addr) bool { return !keep(a) })
+	l.Addrs, l.Claimed = only(l.Addrs, keep), only(l.Claimed, keep)
 	return l
+}
+
+// only returns a new slice of the items that keep accepts.
+func only[T any](items []T, keep func(T) bool) (kept []T) {
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+func among(addrs []netip.Addr) func(netip.Addr) bool {
+	return func(addr netip.Addr) bool { return slices.Contains(addrs, addr) }
+}
+
+func notAmong(addrs []netip.Addr) func(netip.Addr) bool {
+	return func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) }
 }
 
 // Holds reports whether addr is one of the lease's.
 func (l Lease) Holds(addr netip.Addr) bool { return slices.Contains(l.Addrs, addr) }
 
-// neverSeen reports whether a record is all that is known of the lease.
-func (l Lease) neverSeen() bool {
+// plainReservation reports whether an ADD of host-ledger's made the lease as a
+// reservation. One that was imported is only taken for that, by its name.
+func (l Lease) plainReservation() bool { return l.Reserved && l.Origin != Imported }
+
+// recordAlone reports whether a record is all that is known of the lease.
+func (l Lease) recordAlone() bool {
 	return l.Origin == Imported && l.Evidence.NSID == NoNSID
 }
 
@@ -100,7 +132,7 @@ type Record struct {
 	Addr     netip.Addr
 	Owner    Owner // not known if the file is empty or garbled
 	Written  time.Time
-	Reserved bool // marked as a plain reservation's
+	Reserved bool // marked as a reservation's
 }
 
 // BelongsTo reports whether the record can be that of a lease of owner. One

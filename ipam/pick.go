@@ -85,14 +85,24 @@ func (p Pool) Offers(addr netip.Addr) bool {
 }
 
 // RefuseRepeat refuses an ADD by an attachment that holds a lease for another sandbox.
+//
+// Deprecated: [Add.Decide] makes this refusal where it is due.
 func (p Pool) RefuseRepeat(held Lease, wanted []netip.Addr) *Refusal {
-	addr := p.inOrder(slices.Clone(held.Addrs))[0]
-	set := p.setOf(addr)
-	if slices.Contains(wanted, addr) {
-		return p.unavailable(set, addr)
+	return p.refuseRepeat(held, wanted)
+}
+
+func (p Pool) refuseRepeat(held Lease, wanted []netip.Addr) *Refusal {
+	r := &Refusal{Cause: Duplicate}
+	if len(held.Addrs) > 0 {
+		r.Addr = p.inOrder(slices.Clone(held.Addrs))[0]
 	}
-	words := fmt.Sprintf("%s has been allocated to %s, duplicate allocation is not allowed", addr, held.Owner.ContainerID)
-	return &Refusal{Cause: Duplicate, Set: set % len(p.Sets), Addr: addr, words: words}
+	if p.Contains(r.Addr) {
+		if r.Set = p.setOf(r.Addr); slices.Contains(wanted, r.Addr) {
+			return p.unavailable(r.Set, r.Addr)
+		}
+	}
+	r.words = fmt.Sprintf("%s has been allocated to %s, duplicate allocation is not allowed", r.Addr, held.Owner.ContainerID)
+	return r
 }
 
 func (p Pool) unavailable(set int, addr netip.Addr) *Refusal {

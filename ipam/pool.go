@@ -55,11 +55,32 @@ const (
 	CheckOff     LiveCheck = "off"     // nothing: no stamp and no scan
 )
 
+// Reclaim says on what evidence a lease's address can go to another.
+type Reclaim string
+
+// The values of the config key reclaim. The zero value acts as ReclaimPresumed.
+const (
+	ReclaimPresumed Reclaim = "presumed" // on proof, or on presumption rather than refuse an ADD
+	ReclaimProven   Reclaim = "proven"   // on proof alone
+)
+
+// Wiring is what a network's config says of how its pods are linked to the node.
+type Wiring struct {
+	Plugin string // the main plugin; empty if the IPAM plugin is called directly
+	Bridge string // the bridge plugin's bridge
+}
+
+// CallsIPAMFirst reports whether the main plugin makes the pod's interface
+// only once it has the addresses.
+func (w Wiring) CallsIPAMFirst() bool { return w.Plugin == "ptp" }
+
 // A Pool is what one network hands out. The zero value has no addresses.
 type Pool struct {
 	Sets      []RangeSet // disjoint, in the order of the result
 	Exclude   Spans
 	LiveCheck LiveCheck
+	Reclaim   Reclaim `json:",omitzero"`
+	Wiring    Wiring  `json:",omitzero"`
 }
 
 // Contains reports whether addr lies in one of the pool's ranges.

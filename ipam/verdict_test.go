@@ -22,7 +22,8 @@ var (
 func stampOf(o Owner, list string) []Stamp { return []Stamp{{o, "pods", addrs(list)}} }
 
 func leaseOf(o Owner, origin Origin, ev Evidence) Lease {
-	return Lease{Owner: o, Addrs: addrs("10.0.0.2"), Origin: origin, Since: today, Evidence: ev}
+	ev.LocalBoot = true
+	return Signs{Owner: o}.Decided(Lease{Owner: o, Addrs: addrs("10.0.0.2"), Origin: origin, Since: today, Evidence: ev})
 }
 
 func recordOnly(o Owner, written time.Time) Lease {
@@ -33,6 +34,8 @@ func recordOnly(o Owner, written time.Time) Lease {
 
 func (v View) onNode() *View {
 	v.Node, v.BootTime, v.Now = here, bootedAt, today.Add(time.Hour)
+	v.Local, v.LocalBoot = true, true
+	v.Among(v.Nodes, true)
 	return &v
 }
 
@@ -66,10 +69,9 @@ func TestVerdict(t *testing.T) {
 		{"blind view", stamped, View{Blind: "elsewhere"}, Unknown, true},
 		{"reservation", reservation, View{Blind: "elsewhere"}, Unknown, false},
 		{"last boot, even when blind", lastBoot, View{Blind: "elsewhere"}, Dead, false},
-		{"another node, judged by gc", otherNode, View{}, Unknown, true},
-		{"another node, judged by ADD", otherNode, View{Caller: adding}, Dead, false},
+		{"another node", otherNode, View{}, Unknown, false},
 		{"another node, path unreadable", otherNode, View{Caller: adding, Paths: map[string]NSID{"/run/netns/a": NoNSID}}, Unknown, true},
-		{"another node, path reused", otherNode, View{Caller: adding, Sandboxes: empty, Paths: map[string]NSID{"/run/netns/a": 1}}, Dead, false},
+		{"another node, path reused", otherNode, View{Caller: adding, Sandboxes: empty, Paths: map[string]NSID{"/run/netns/a": 1}}, Unknown, false},
 		{"vanished early", vanished, View{}, Unknown, false},
 		{"adopted, address gone", adopted, View{Sandboxes: empty}, Dead, false},
 		{"unstamped, no address yet", unstamped, View{Sandboxes: empty}, Unknown, false},
@@ -79,7 +81,7 @@ func TestVerdict(t *testing.T) {
 		{"record, live anywhere", recordOnly(alice, yesterday), View{Sandboxes: []Sandbox{{NSID: 9, Addrs: addrs("10.0.0.2")}}}, Alive, false},
 		{"record of this boot", recordOnly(alice, today), View{}, Unknown, false},
 		{"old record", recordOnly(alice, yesterday), View{Sandboxes: empty}, Dead, false},
-		{"old record, a VM about", recordOnly(alice, yesterday), View{Sandboxes: []Sandbox{{NSID: 1, Hollow: true}}}, Unknown, false},
+		{"old record, a VM about", recordOnly(alice, yesterday), View{Sandboxes: []Sandbox{{NSID: 1, Links: []Link{{Name: "eth0"}}}}}, Unknown, false},
 		{"old record of a script", recordOnly(script, yesterday), View{}, Unknown, false},
 		{"old empty record", recordOnly(Owner{}, yesterday), View{}, Dead, false},
 	}
@@ -98,7 +100,7 @@ func TestPlan(t *testing.T) {
 		stamped  = []Lease{leaseOf(alice, Allocated, Evidence{Node: here, NSID: 1, Stamped: true})}
 		imported = []Lease{recordOnly(script, today)}
 		reserved = []Lease{{Owner: script, Addrs: addrs("10.0.0.2"), Origin: Allocated, Since: today, Reserved: true, Evidence: Evidence{NSID: NoNSID}}}
-		lastBoot = []Lease{{Owner: alice, Addrs: addrs("10.0.0.2"), Origin: Allocated, Since: yesterday, Evidence: Evidence{Node: Node{"boot-1", 7}}}}
+		lastBoot = []Lease{{Owner: alice, Addrs: addrs("10.0.0.2"), Origin: Allocated, Since: yesterday, OfSandbox: true, Evidence: Evidence{Node: Node{"boot-1", 7}, LocalBoot: true}}}
 		running  = Sandbox{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: stampOf(alice, "10.0.0.2")}
 		bare     = []Sandbox{{NSID: 2, Addrs: addrs("10.0.0.2")}}
 	)

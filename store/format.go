@@ -13,8 +13,8 @@ import (
 	"github.com/host-ledger/host-ledger/ipam"
 )
 
-// This file is the ledger's format, which docs/format.md describes. Any change
-// to it needs a new version, a migration and a new golden ledger.
+// This file is the ledger's format, which docs/format.md describes. It does not
+// change, since a node that is rolled back must read it: see facts.go for how it grows.
 const formatVersion = 1
 
 const bucketPrefix = "host-ledger/"

@@ -21,14 +21,16 @@ const (
 
 // State is what a ledger keeps beside its leases.
 type State struct {
-	// Home is the node's namespace, as the recovery pass last knew it. It is
-	// zero until the first pass.
+	// Home is the node that called last, or just the boot of the last pass
+	// while no node is known. It is zero until the first pass.
 	Home          ipam.Node
 	LastPass      time.Time
 	Cursors       []netip.Addr // what host-local's last_reserved_ip files should say
 	Counts        Counts
 	LastRebuild   time.Time
 	RebuildReason string
+	// Nodes are those that have called. Earlier releases do not keep it, and move Home alone.
+	Nodes ipam.Roster `json:",omitzero"`
 
 	firstEvent, nextEvent uint64
 }
@@ -72,6 +74,7 @@ func (tx *Tx) load() {
 	tx.bucket = tx.bolt.Bucket(bucketName(formatVersion))
 	tx.bucket.FillPercent = 0.9 // most writes append to the history
 	tx.State = decodeState(tx.get(stateKey()))
+	tx.State.Nodes = decodeRoster(tx.get(rosterKey()))
 }
 
 func (tx *Tx) rollback() { _ = tx.bolt.Rollback() } // fails only if it is over already
@@ -95,7 +98,7 @@ func (tx *Tx) LeaseAt(addr netip.Addr) (ipam.Lease, bool) {
 	if key == nil {
 		return ipam.Lease{}, false
 	}
-	l := decodeLease(key, tx.get(key))
+	l := tx.lease(key, tx.get(key))
 	if !l.Holds(addr) {
 		damaged("%s is listed under a lease that lacks it", addr)
 	}
@@ -108,7 +111,7 @@ func (tx *Tx) LeaseOf(attachment ipam.Owner) (ipam.Lease, bool) {
 	for _, o := range [...]ipam.Owner{attachment, {ContainerID: attachment.ContainerID}} {
 		key := ownerKey(o)
 		if value := tx.get(key); value != nil {
-			return decodeLease(key, value), true
+			return tx.lease(key, value), true
 		}
 	}
 	return ipam.Lease{}, false
@@ -119,7 +122,7 @@ func (tx *Tx) Leases() []ipam.Lease {
 	var leases []ipam.Lease
 	unmatched := 0
 	tx.each(leaseKind, func(key, value []byte) {
-		l := decodeLease(key, value)
+		l := tx.lease(key, value)
 		for _, addr := range l.Addrs {
 			if !bytes.Equal(tx.get(addrKey(addr)), key) {
 				damaged("%s is not listed under its lease", addr)
@@ -145,7 +148,7 @@ func (tx *Tx) Events() []Event {
 // Pool returns what SetPool last stored, or the zero pool.
 func (tx *Tx) Pool() ipam.Pool {
 	if value := tx.get(poolKey()); value != nil {
-		return decodePool(value)
+		return tx.pool(value)
 	}
 	return ipam.Pool{}
 }
@@ -155,8 +158,8 @@ func (tx *Tx) HasRanges() bool { return tx.get(poolKey()) != nil }
 
 // SetPool remembers a pool that has ranges, for callers that bring no config.
 func (tx *Tx) SetPool(p ipam.Pool) {
-	if value := encodePool(p); len(p.Sets) > 0 && !bytes.Equal(value, tx.get(poolKey())) {
-		tx.put(poolKey(), value)
+	if len(p.Sets) > 0 {
+		tx.putPool(p)
 	}
 }
 
@@ -215,11 +218,11 @@ func (tx *Tx) take(l ipam.Lease) (fresh uint64) {
 		case held.Owner.Known():
 			abort(fmt.Errorf("%s is leased already", addr))
 		default:
-			tx.delete(leaseKey(held))
+			tx.deleteLease(held)
 		}
 		tx.put(addrKey(addr), key)
 	}
-	tx.put(key, encodeLease(l))
+	tx.putLease(l)
 	tx.grows = true
 	return fresh
 }
@@ -234,9 +237,9 @@ func (tx *Tx) free(addrs []netip.Addr) (freed uint64) {
 		freed, tx.frees = freed+1, true
 		tx.delete(addrKey(addr))
 		if rest := l.Only(func(a netip.Addr) bool { return a != addr }); len(rest.Addrs) > 0 {
-			tx.put(leaseKey(l), encodeLease(rest))
+			tx.putLease(rest)
 		} else {
-			tx.delete(leaseKey(l))
+			tx.deleteLease(l)
 		}
 	}
 	return freed
@@ -259,6 +262,12 @@ func (tx *Tx) log(c ipam.Change) {
 func (tx *Tx) finish() bool {
 	if len(tx.writes) == 0 && !tx.touched {
 		return false
+	}
+	if tx.whole {
+		tx.dropOrphanFacts()
+	}
+	if len(tx.State.Nodes) > 0 {
+		tx.put(rosterKey(), encodeRoster(tx.State.Nodes))
 	}
 	state := encodeState(tx.State)
 	if len(tx.writes) == 0 && bytes.Equal(state, tx.get(stateKey())) {

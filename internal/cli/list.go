@@ -14,10 +14,11 @@ type listing struct {
 	Network string     `json:"network"`
 	Address netip.Addr `json:"address"`
 	owner
-	State  ipam.State  `json:"state"`
-	Reason string      `json:"reason"`
-	Origin ipam.Origin `json:"origin"`
-	Since  time.Time   `json:"since"`
+	State    ipam.State  `json:"state"`
+	Reason   string      `json:"reason"`
+	Presumed bool        `json:"presumed,omitempty"`
+	Origin   ipam.Origin `json:"origin"`
+	Since    time.Time   `json:"since"`
 
 	duplicate bool
 }
@@ -30,7 +31,8 @@ func (t *tool) listCommand() *cobra.Command {
 Networks that are still on host-local are listed too. It changes nothing.
 
 gc releases the dead leases. One that is unknown stays until its DEL, or until you
-end it with release or gc --unknown-older-than.`,
+end it with release or gc --unknown-older-than. If it is also presumed dead, an ADD
+takes it over rather than fail.`,
 		Example: `  host-ledger list
   host-ledger list pods --json | jq -r '.[] | select(.state == "unknown") | .address'`,
 		ValidArgsFunction: t.completeNetworks,
@@ -56,7 +58,7 @@ func (t *tool) list(names []string) error {
 
 func (h holding) listing() listing {
 	v := h.verdict()
-	return listing{h.Name, h.addr, ownerOf(*h.lease), v.State, v.Reason, h.lease.Origin, h.lease.Since.UTC(), h.duplicates[h.addr]}
+	return listing{h.Name, h.addr, ownerOf(*h.lease), v.State, v.Reason, v.Presumed, h.lease.Origin, h.lease.Since.UTC(), h.duplicates[h.addr]}
 }
 
 func (t *tool) printListings(all []listing) {

@@ -31,6 +31,8 @@ const (
 	Unleased        Check = "unleased"
 	Leak            Check = "leak"
 	SuspectedLeak   Check = "suspected-leak"
+	SharedDataDir   Check = "shared-data-dir"
+	Unprotected     Check = "unprotected"
 	OutOfStep       Check = "out-of-step"
 	NearlyFull      Check = "nearly-full"
 )

@@ -20,8 +20,8 @@ import (
 const (
 	// settleTime is how long a call in progress gets to finish before a second look.
 	settleTime = 200 * time.Millisecond
-	// startTime is how long a sandbox may take to show the address of its record.
-	startTime = time.Minute
+	// quietTime is how long after its last call a node with no leases still counts as sharing.
+	quietTime = time.Hour
 )
 
 // checkNetwork reports only what two looks agree on. The files and the kernel
@@ -85,7 +85,7 @@ func examine(n inventory.Network, flags string) (all findings, err error) {
 		return nil, err
 	}
 	e := examination{s, s.Preview(ipam.Policy{KeepAll: true}), n.Name + flags, sync.OnceValue(kernel.Locate)}
-	for _, check := range []func() Finding{e.view, e.ledger, e.duplicates, e.unleased, e.leaks, e.suspectedLeaks, e.agreement, e.room} {
+	for _, check := range []func() Finding{e.view, e.ledger, e.duplicates, e.unleased, e.leaks, e.suspectedLeaks, e.unprotected, e.sharing, e.agreement, e.room} {
 		f := check()
 		f.Network = n.Name
 		all.add(f)
@@ -177,18 +177,44 @@ func (e examination) leaks() Finding {
 }
 
 // suspectedLeaks are host-local's ordinary leaks, of which there is no proof
-// before the next boot. A sandbox that shows no address could own any of them.
+// before the next boot. They are found whether or not the config lets an ADD take them over.
 func (e examination) suspectedLeaks() Finding {
-	hollow := slices.ContainsFunc(e.View.Sandboxes, func(s ipam.Sandbox) bool { return s.Hollow && len(s.Stamps) == 0 })
-	return Finding{
+	f := Finding{
 		Check: SuspectedLeak, Problem: "host-local leased an address that no sandbox shows",
-		Details: e.leasesWhere(func(l ipam.Lease, v ipam.Verdict) bool {
-			return v.State == ipam.Unknown && !v.Blind && !hollow && e.Pool.LiveCheck != ipam.CheckOff && !l.Reserved &&
-				l.Origin == ipam.Imported && (l.Owner.OfRuntime() || !l.Owner.Known()) && e.View.Now.Sub(l.Since) > startTime
-		}),
 		Remedy:  "release those that the runtime does not know (crictl pods). Without --dry-run, this releases all that it lists",
 		Command: e.command("gc") + " --unknown-older-than 1m --dry-run",
 	}
+	pool := e.Pool
+	pool.Reclaim = ipam.ReclaimPresumed
+	judge := ipam.NewJudge(e.Name, pool, e.kept.Leases, e.View)
+	f.Details = e.leasesWhere(func(l ipam.Lease, _ ipam.Verdict) bool { return l.Origin == ipam.Imported && judge.Verdict(l).Presumed })
+	return f
+}
+
+func (e examination) unprotected() Finding {
+	return Finding{
+		Check: Unprotected, Problem: "a running sandbox has no stamp, so a loss of the data directory could expose its address",
+		Details: e.leasesWhere(func(l ipam.Lease, _ ipam.Verdict) bool { return e.Judge.Unprotected(l) }),
+		Remedy:  "restart that pod, once the network is on host-ledger. If it has many attachments, their stamps need Linux 5.5 and fit in 1.5 KiB",
+	}
+}
+
+// sharing passes over a node that holds nothing and has not called for a while.
+func (e examination) sharing() Finding {
+	f := Finding{
+		Check: SharedDataDir, Problem: "another node uses this data directory, and neither can tell when the other's pods are gone",
+		Remedy: "give each node a dataDir of its own. If the other has gone for good, gc --unknown-older-than ends its leases",
+	}
+	if !e.View.Nodes.Has(e.View.Node) {
+		return f
+	}
+	for _, other := range e.View.Neighbours() {
+		holds := slices.ContainsFunc(e.kept.Leases, func(l ipam.Lease) bool { return l.Evidence.Node == other.Node })
+		if holds || e.View.Now.Sub(other.At) < quietTime {
+			f.Details = append(f.Details, fmt.Sprintf("network namespace %d of boot %s has called since this one first did", other.Node.Netns, other.Node.Boot))
+		}
+	}
+	return f
 }
 
 func (e examination) leasesWhere(match func(ipam.Lease, ipam.Verdict) bool) (details []string) {

@@ -1,6 +1,6 @@
 // Package kernel reads what is live on the node, and writes the stamp. It
 // speaks rtnetlink itself, because netlink libraries have no calls that take
-// a target nsid and retry interrupted dumps out of sight.
+// a target nsid. It reports facts, and leaves what they mean to package ipam.
 package kernel
 
 import (
@@ -37,9 +37,9 @@ func dial(buffer int) (*conn, error) {
 	return &conn{fd: fd, in: make([]byte, buffer)}, nil
 }
 
-// dialReader opens a socket for many short queries about other namespaces.
-func dialReader() (*conn, error) {
-	c, err := dial(smallBuffer())
+// dialReader opens a socket for queries about other namespaces.
+func dialReader(buffer int) (*conn, error) {
+	c, err := dial(buffer)
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +53,12 @@ func dialReader() (*conn, error) {
 // strict has the kernel honour a target nsid in an address dump.
 func (c *conn) strict() error {
 	return unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
+}
+
+// cookie returns the number of the socket's namespace, which no other has in
+// this boot. It needs Linux 5.14.
+func (c *conn) cookie() (uint64, error) {
+	return unix.GetsockoptUint64(c.fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
 }
 
 func (c *conn) close() { _ = unix.Close(c.fd) }

@@ -16,7 +16,9 @@ const ownNamespace = "/proc/thread-self/ns/net"
 // A Host is the network namespace that this process runs in. One that cannot
 // read the kernel still works, and gives views that say so.
 type Host struct {
-	Node  ipam.Node
+	Node    ipam.Node
+	OwnBoot bool // Node.Boot came from the kernel, not from a file bound over its own
+
 	conn  *conn      // nil if there is no netlink
 	self  *Namespace // nil if there is no /proc
 	blind string     // why other namespaces cannot be read
@@ -24,7 +26,8 @@ type Host struct {
 
 // OpenHost connects to the kernel.
 func OpenHost() *Host {
-	h := &Host{Node: ipam.Node{Boot: bootID()}}
+	h := &Host{}
+	h.Node.Boot, h.OwnBoot = bootID()
 	if h.self, _ = openNamespace(ownNamespace); h.self != nil {
 		// Inode numbers are reused, but only once their namespace is gone.
 		h.Node.Netns = 1<<63 | h.self.Inode
@@ -34,7 +37,7 @@ func OpenHost() *Host {
 		h.blind = err.Error()
 		return h
 	}
-	if cookie, err := unix.GetsockoptUint64(h.conn.fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE); err == nil {
+	if cookie, err := h.conn.cookie(); err == nil {
 		h.Node.Netns = cookie
 	}
 	if err := h.conn.strict(); err != nil {
@@ -82,16 +85,30 @@ func (h *Host) Identify(ns *Namespace) (ipam.NSID, error) {
 	if h.conn == nil {
 		return ipam.NoNSID, errors.New(h.blind)
 	}
-	id, err := h.conn.assignNSID(ns.fd)
+	id, err := h.conn.assignNSID(ns.fd, ipam.NoNSID)
 	if err != nil {
 		return id, fmt.Errorf("give %s an nsid, which needs CAP_NET_ADMIN: %w", ns.path, err)
 	}
 	return id, nil
 }
 
+// ownID is the id that the host gives itself. A sandbox's link leads to the
+// node if it names that id, and the kernel would otherwise hand out a low one
+// for the purpose, from among those of the pods.
+const ownID = 1 << 30
+
+// identifySelf returns the id by which the host knows itself, and gives it one if need be.
+func (h *Host) identifySelf() ipam.NSID {
+	if h.self == nil {
+		return ipam.NoNSID
+	}
+	id, _ := h.conn.assignNSID(h.self.fd, ownID) // NoNSID on failure
+	return id
+}
+
 // NSID returns the id by which the host knows ns, or NoNSID.
 func (h *Host) NSID(ns *Namespace) ipam.NSID {
-	if h.conn == nil {
+	if h.conn == nil || ns == nil {
 		return ipam.NoNSID
 	}
 	id, _ := h.conn.nsid(ns.fd) // NoNSID on failure
@@ -121,16 +138,19 @@ func hasCapability(capability uint) bool {
 
 const bootIDFile = "/proc/sys/kernel/random/boot_id"
 
-// bootID returns "" if the id cannot be read, which no verdict takes for a reboot.
-func bootID() string {
+// bootID returns "" if the id cannot be read. LXC and systemd-nspawn bind a
+// file of their own over the kernel's.
+func bootID() (id string, fromKernel bool) {
 	fd, err := unix.Open(bootIDFile, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return ""
+		return "", false
 	}
 	defer unix.Close(fd)
 	var buf [64]byte
 	n, _ := unix.Read(fd, buf[:])
-	return strings.TrimSpace(string(buf[:max(n, 0)]))
+	id = strings.TrimSpace(string(buf[:max(n, 0)]))
+	var fs unix.Statfs_t
+	return id, id != "" && unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.PROC_SUPER_MAGIC
 }
 
 // bootTime returns the zero time on failure, so that nothing is older.

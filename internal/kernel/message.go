@@ -162,6 +162,7 @@ func attrs(body []byte, header int) iter.Seq2[uint16, []byte] {
 type ifAddr struct {
 	addr  netip.Addr
 	index int32
+	slaac bool // the kernel made it up from a router's advertisement
 }
 
 // parseAddr reads an RTM_NEWADDR that must come from the namespace id.
@@ -185,13 +186,31 @@ func parseAddr(body []byte, id ipam.NSID) (ifAddr, error) {
 		return ifAddr{}, errNoEcho
 	}
 	// IFA_ADDRESS is the far end where there is one, and else the address itself.
-	return ifAddr{cmp.Or(local, peer), int32(native.Uint32(body[4:]))}, nil
+	addr, flags := cmp.Or(local, peer), body[2]
+	return ifAddr{addr, int32(native.Uint32(body[4:])), addr.Is6() && flags&unix.IFA_F_PERMANENT == 0}, nil
 }
 
+// A link is a network interface. Zero is no link's index.
 type link struct {
-	index int32
-	alias string
-	peer  ipam.NSID // the namespace that it leads to, if that is another
+	index      int32
+	name, kind string
+	alias      string
+	altNames   []string
+	master     int32     // the bridge, say, that it is a port of
+	lower      int32     // a veth's other end, or a macvlan's parent
+	peer       ipam.NSID // the namespace that lower is in, if that is another
+}
+
+func textOf(value []byte) string { return string(bytes.TrimRight(value, "\x00")) }
+
+// nested returns the texts of one kind within an attribute.
+func nested(list []byte, kind uint16) (texts []string) {
+	for attr, value := range attrs(list, 0) {
+		if attr == kind {
+			texts = append(texts, textOf(value))
+		}
+	}
+	return texts
 }
 
 // parseLink reads an RTM_NEWLINK that must come from the namespace id.
@@ -203,7 +222,17 @@ func parseLink(body []byte, id ipam.NSID) (link, error) {
 	for attr, value := range attrs(body, unix.SizeofIfInfomsg) {
 		switch attr {
 		case unix.IFLA_IFALIAS:
-			l.alias = string(bytes.TrimRight(value, "\x00"))
+			l.alias = textOf(value)
+		case unix.IFLA_IFNAME:
+			l.name = textOf(value)
+		case unix.IFLA_PROP_LIST:
+			l.altNames = nested(value, unix.IFLA_ALT_IFNAME)
+		case unix.IFLA_LINKINFO:
+			l.kind = cmp.Or(nested(value, unix.IFLA_INFO_KIND)...)
+		case unix.IFLA_MASTER:
+			l.master, _ = intOf(value)
+		case unix.IFLA_LINK:
+			l.lower, _ = intOf(value)
 		case unix.IFLA_LINK_NETNSID:
 			l.peer = nsidOf(value)
 		case unix.IFLA_TARGET_NETNSID:

@@ -45,6 +45,21 @@ func CheckWritable(dir string) error {
 	return nil
 }
 
+// Local reports whether dir is on a filesystem that only one kernel mounts at
+// a time. dir need not exist yet.
+func Local(dir string) bool {
+	const zfs, bcachefs, ubifs, jffs2 = 0x2fc12fc1, 0xca451a4e, 0x24051905, 0x72b6
+	var st unix.Statfs_t
+	err := unix.Statfs(dir, &st)
+	if errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
+		return Local(filepath.Dir(dir))
+	}
+	return err == nil && slices.Contains([]uint32{
+		unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, zfs, bcachefs, ubifs, jffs2,
+		unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC,
+	}, uint32(st.Type))
+}
+
 // Volatility says why what is written to dir would not outlast a reboot or
 // this container, or returns "" if it would. dir need not exist yet.
 func Volatility(dir string) (string, error) {

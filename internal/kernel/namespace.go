@@ -88,84 +88,102 @@ func (ns *Namespace) moveAndDial() (err error) {
 	return err
 }
 
-// Addrs returns the addresses on one interface, or with ifName "" on all.
-func (ns *Namespace) Addrs(ifName string) ([]netip.Addr, error) {
+// Cookie returns the number that no other namespace has in this boot, or zero if it cannot be read.
+func (ns *Namespace) Cookie() uint64 {
 	c, err := ns.inside()
+	if err != nil {
+		return 0
+	}
+	cookie, _ := c.cookie()
+	return cookie
+}
+
+// Has reports whether the namespace is known to have an interface.
+func (ns *Namespace) Has(ifName string) bool {
+	_, err := ns.link(ifName)
+	return err == nil
+}
+
+func (ns *Namespace) link(ifName string) (link, error) {
+	c, err := ns.inside()
+	if err != nil {
+		return link{}, err
+	}
+	return c.link(linkRequest(0, ipam.NoNSID).with(unix.IFLA_IFNAME, []byte(ifName+"\x00")), ipam.NoNSID)
+}
+
+// Addrs returns the addresses on an interface, and fails if there is no such interface.
+func (ns *Namespace) Addrs(ifName string) ([]netip.Addr, error) {
+	l, err := ns.link(ifName)
 	if err != nil {
 		return nil, err
 	}
-	var l link
-	if ifName != "" {
-		l, err = c.link(linkRequest(0, ipam.NoNSID).with(unix.IFLA_IFNAME, []byte(ifName+"\x00")), ipam.NoNSID)
-		if errors.Is(err, unix.ENODEV) {
-			return nil, nil
-		} else if err != nil {
-			return nil, err
-		}
-	}
 	var addrs []netip.Addr
-	err = c.eachAddr(ipam.NoNSID, bothFamilies, func(a ifAddr) {
-		if ifName == "" || a.index == l.index {
+	err = ns.conn.eachAddr(ipam.NoNSID, bothFamilies, func(a ifAddr) {
+		if a.index == l.index {
 			addrs = append(addrs, a.addr)
 		}
 	})
 	return addrs, err
 }
 
-// Stamped returns the addresses that the namespace's stamp has for an attachment.
-func (ns *Namespace) Stamped(network string, owner ipam.Owner) ([]netip.Addr, error) {
+// Stamps returns the entries of the namespace's stamp that have addresses.
+func (ns *Namespace) Stamps() ([]ipam.Stamp, error) {
 	c, err := ns.inside()
 	if err != nil {
 		return nil, err
 	}
-	alias, err := c.alias(ipam.NoNSID)
-	stamps, _ := parseStamps(alias)
-	if i := slices.IndexFunc(stamps, entryOf(network, owner)); i >= 0 {
-		return stamps[i].Addrs, nil
-	}
-	return nil, err
+	var s ipam.Sandbox
+	err = c.readStamp(ipam.NoNSID, &s)
+	return s.Stamps, err
 }
 
-// Stamp writes an entry, in place of any for the same interface and network.
-// If it fails because the entry does not fit, the earlier one is gone too.
-func (ns *Namespace) Stamp(entry ipam.Stamp) error {
-	fits := true
-	err := ns.edit(func(stamps []ipam.Stamp) []ipam.Stamp {
-		others := slices.DeleteFunc(stamps, func(s ipam.Stamp) bool {
-			return s.Network == entry.Network && s.Owner.IfName == entry.Owner.IfName
+// Stamp writes an attachment's entry, in place of its earlier one, and the name
+// of its pod if there is room. An entry with no addresses is a mark, which takes
+// the place of none. Stamp reports whether the entry is in lo's alternative names.
+func (ns *Namespace) Stamp(entry ipam.Stamp, pod string) (spilled bool, err error) {
+	err = ns.edit(func(s *stamp) (err error) {
+		spilled, err = s.put(entry, pod)
+		return err
+	})
+	if errors.Is(err, errAltNames) && !spilled {
+		// The pod's name alone needed them.
+		err = ns.edit(func(s *stamp) (err error) {
+			spilled, err = s.put(entry, "")
+			return err
 		})
-		if fits = len(formatStamps(append(others, entry))) <= maxAlias; !fits {
-			return others
-		}
-		return append(others, entry)
-	})
-	if err == nil && !fits {
-		return fmt.Errorf("the stamp would exceed the kernel's %d bytes", maxAlias)
 	}
-	return err
+	return spilled && err == nil, err
 }
 
-// Unstamp takes an attachment's entry out, and reports whether there was one.
-func (ns *Namespace) Unstamp(network string, owner ipam.Owner) (found bool, err error) {
-	err = ns.edit(func(stamps []ipam.Stamp) []ipam.Stamp {
-		found = slices.ContainsFunc(stamps, entryOf(network, owner))
-		return slices.DeleteFunc(stamps, entryOf(network, owner))
+// MarkDeleted leaves the mark of an attachment that has given its addresses
+// up. It goes in the alternative names, so that the alias is as any DEL leaves it.
+func (ns *Namespace) MarkDeleted(network string, owner ipam.Owner) error {
+	return ns.edit(func(s *stamp) error {
+		items := parseItems(s.names)
+		container := containerItem(owner.ContainerID, "", items)
+		if !s.add(container, entryItem(ipam.Stamp{Owner: owner, Network: network}, container, items)) {
+			return errStampFull
+		}
+		return nil
 	})
-	if errors.Is(err, errForeignAlias) {
-		return false, nil
-	}
+}
+
+// Unstamp takes an attachment's entry or mark out, and reports whether there was one.
+func (ns *Namespace) Unstamp(network string, owner ipam.Owner) (found bool, err error) {
+	err = ns.edit(func(s *stamp) error {
+		found = s.remove(network, owner)
+		return nil
+	})
 	return found && err == nil, err
 }
 
-func entryOf(network string, owner ipam.Owner) func(ipam.Stamp) bool {
-	return func(s ipam.Stamp) bool { return s.Network == network && s.Owner == owner }
-}
+var errAltNames = errors.New("lo cannot be given alternative names, which needs Linux 5.5")
 
-var errForeignAlias = errors.New("lo has somebody else's alias")
-
-// edit rewrites the stamp under the namespace's lock, since calls for other
-// networks may be editing it too.
-func (ns *Namespace) edit(change func([]ipam.Stamp) []ipam.Stamp) error {
+// edit changes the stamp under the namespace's lock, since calls for other
+// networks may be editing it too. It adds before it takes away, so that a
+// reader never misses an entry that is being replaced.
+func (ns *Namespace) edit(change func(*stamp) error) error {
 	c, err := ns.inside()
 	if err != nil {
 		return err
@@ -174,18 +192,23 @@ func (ns *Namespace) edit(change func([]ipam.Stamp) []ipam.Stamp) error {
 		return err
 	}
 	defer unix.Flock(ns.fd, unix.LOCK_UN) //nolint:errcheck // Close drops it too
-	before, err := c.alias(ipam.NoNSID)
+	lo, err := c.lo(ipam.NoNSID)
 	if err != nil {
 		return err
 	}
-	stamps, ours := parseStamps(before)
-	if !ours {
-		return errForeignAlias
+	s := stamp{lo.alias, slices.Clone(lo.altNames)}
+	if err := change(&s); err != nil {
+		return err
 	}
-	if after := formatStamps(change(stamps)); after != before {
-		return c.setAlias(after)
+	if err := c.changeAltNames(unix.RTM_NEWLINKPROP, without(s.names, lo.altNames)); err != nil {
+		return fmt.Errorf("%w: %w", errAltNames, err)
 	}
-	return nil
+	if s.alias != lo.alias {
+		if err := c.setAlias(s.alias); err != nil {
+			return err
+		}
+	}
+	return c.changeAltNames(unix.RTM_DELLINKPROP, without(lo.altNames, s.names))
 }
 
 func (ns *Namespace) lock() error {

@@ -50,28 +50,49 @@ func (c *conn) link(req request, id ipam.NSID) (l link, err error) {
 	return l, err
 }
 
-func (c *conn) alias(id ipam.NSID) (string, error) {
-	lo, err := c.link(linkRequest(loopbackIndex, id), id)
-	return lo.alias, err
-}
+func (c *conn) lo(id ipam.NSID) (link, error) { return c.link(linkRequest(loopbackIndex, id), id) }
 
 func (c *conn) setAlias(alias string) error {
 	req := linkMessage(unix.RTM_SETLINK, unix.NLM_F_ACK, loopbackIndex).with(unix.IFLA_IFALIAS, []byte(alias))
 	return c.do(req, ignore)
 }
 
+// changeAltNames gives lo alternative names with RTM_NEWLINKPROP, or takes them
+// away with RTM_DELLINKPROP. It needs Linux 5.5.
+func (c *conn) changeAltNames(kind uint16, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	var list request
+	for _, name := range names {
+		list = list.with(unix.IFLA_ALT_IFNAME, []byte(name+"\x00"))
+	}
+	return c.do(linkMessage(kind, unix.NLM_F_ACK, loopbackIndex).with(unix.IFLA_PROP_LIST|unix.NLA_F_NESTED, list.body), ignore)
+}
+
 func ignore([]byte) error { return nil }
 
-// peers returns the other namespaces that a namespace's links lead to.
-func (c *conn) peers(id ipam.NSID) (peers []ipam.NSID, err error) {
-	err = c.dump(linkRequest(0, id), func(body []byte) error {
+// links returns a namespace's links by index, even with an error. The socket
+// needs a large buffer: a dump ends, with no error, at a link that does not fit.
+func (c *conn) links(id ipam.NSID) (map[int32]link, error) {
+	links := map[int32]link{}
+	err := c.dump(linkRequest(0, id), func(body []byte) error {
 		l, err := parseLink(body, id)
-		if err == nil && l.peer != ipam.NoNSID {
-			peers = append(peers, l.peer)
+		if err == nil {
+			links[l.index] = l
 		}
 		return err
 	})
-	return peers, err
+	return links, err
+}
+
+// peers returns the other namespaces that the socket's links lead to.
+func (c *conn) peers() (peers []ipam.NSID, err error) {
+	links, err := c.links(ipam.NoNSID)
+	for _, l := range links {
+		peers = append(peers, l.peer)
+	}
+	return sortedSet(peers), err
 }
 
 // nsid returns the id of the namespace that fd refers to, or NoNSID.
@@ -84,12 +105,13 @@ func (c *conn) nsid(fd int) (id ipam.NSID, err error) {
 	return id, err
 }
 
-// assignNSID returns the namespace's id, and gives it one if it has none.
-func (c *conn) assignNSID(fd int) (ipam.NSID, error) {
+// assignNSID returns the namespace's id, and gives it one if it has none: the
+// one that is wanted, or with NoNSID the lowest that is free.
+func (c *conn) assignNSID(fd int, wanted ipam.NSID) (ipam.NSID, error) {
 	if id, err := c.nsid(fd); err != nil || id != ipam.NoNSID {
 		return id, err
 	}
-	req := nsidMessage(unix.RTM_NEWNSID, unix.NLM_F_ACK).withInt(unix.NETNSA_FD, int32(fd)).withInt(unix.NETNSA_NSID, int32(ipam.NoNSID))
+	req := nsidMessage(unix.RTM_NEWNSID, unix.NLM_F_ACK).withInt(unix.NETNSA_FD, int32(fd)).withInt(unix.NETNSA_NSID, int32(wanted))
 	if err := c.do(req, ignore); err != nil && !errors.Is(err, unix.EEXIST) {
 		return ipam.NoNSID, err
 	}
@@ -118,7 +140,7 @@ func (c *conn) nsids() ([]ipam.NSID, error) {
 		return sortedSet(ids), nil
 	}
 	last := slices.Max(ids)
-	peers, err := c.peers(ipam.NoNSID)
+	peers, err := c.peers()
 	if err != nil && !errors.Is(err, errInterrupted) {
 		return nil, fmt.Errorf("list the node's links: %w", err)
 	}
@@ -126,7 +148,7 @@ func (c *conn) nsids() ([]ipam.NSID, error) {
 	for id, listed := last+1, ids; id > 0 && id-last <= probeGap; id++ {
 		if _, known := slices.BinarySearch(listed, id); known {
 			last = id
-		} else if _, err := c.alias(id); !gone(err) {
+		} else if _, err := c.lo(id); !gone(err) {
 			ids, last = append(ids, id), id
 		}
 	}

@@ -13,13 +13,9 @@ import (
 )
 
 // A Scan finds who else has some granted addresses. Every ADD runs one, so it
-// reads only their families, and leaves the stamp of a namespace unread where
-// that shows addresses of their subnets already.
+// reads every stamp but only their families of addresses, and no links.
 type Scan struct {
-	grants   []ipam.Grant
 	families []uint8
-	own      ipam.NSID // its stamp is always read
-	check    ipam.LiveCheck
 
 	listed chan struct{} // closed once the three fields below are set
 	view   *ipam.View
@@ -36,8 +32,8 @@ type findings struct {
 }
 
 // StartScan begins a scan in the background. The host must not be used until it is finished.
-func (h *Host) StartScan(grants []ipam.Grant, own ipam.NSID, check ipam.LiveCheck) *Scan {
-	s := &Scan{grants: grants, own: own, check: check, listed: make(chan struct{}), background: make(chan findings, 1)}
+func (h *Host) StartScan(grants []ipam.Grant) *Scan {
+	s := &Scan{listed: make(chan struct{}), background: make(chan findings, 1)}
 	for _, g := range grants {
 		if family := familyOf(g.Addr); !slices.Contains(s.families, family) {
 			s.families = append(s.families, family)
@@ -46,6 +42,8 @@ func (h *Host) StartScan(grants []ipam.Grant, own ipam.NSID, check ipam.LiveChec
 	go func() {
 		if s.view, s.err = h.nodeView(s.families); s.err == nil && s.view.Blind == "" {
 			s.ids, s.err = h.conn.nsids()
+			self := h.NSID(h.self)
+			s.ids = slices.DeleteFunc(s.ids, func(id ipam.NSID) bool { return id == self })
 		}
 		close(s.listed)
 		s.background <- s.read()
@@ -70,24 +68,19 @@ func (s *Scan) read() (f findings) {
 	if int(s.next.Load()) >= len(s.ids) {
 		return f
 	}
-	c, err := dialReader()
+	c, err := dialReader(smallBuffer())
 	if err != nil {
 		return findings{err: err}
 	}
 	defer c.close()
-	var addrs []netip.Addr
 	for f.err == nil {
 		i := int(s.next.Add(1)) - 1
 		if i >= len(s.ids) {
 			break
 		}
 		sandbox := ipam.Sandbox{NSID: s.ids[i]}
-		if addrs, err = c.appendAddrs(addrs[:0], sandbox.NSID, s.families); err == nil && s.settled(sandbox.NSID, addrs) {
-			continue
-		}
-		sandbox.Addrs = slices.Clone(addrs)
-		if err == nil || errors.Is(err, errInterrupted) {
-			sandbox.Stamps, err = c.stamps(sandbox.NSID)
+		if sandbox.Addrs, err = c.appendAddrs(nil, sandbox.NSID, s.families); err == nil || errors.Is(err, errInterrupted) {
+			err = c.readStamp(sandbox.NSID, &sandbox)
 		}
 		if err == nil {
 			f.sandboxes = append(f.sandboxes, sandbox)
@@ -96,16 +89,6 @@ func (s *Scan) read() (f findings) {
 		}
 	}
 	return f
-}
-
-// settled reports whether a namespace has other addresses in all the grants' subnets.
-func (s *Scan) settled(id ipam.NSID, addrs []netip.Addr) bool {
-	for _, g := range s.grants {
-		if slices.Contains(addrs, g.Addr) || !slices.ContainsFunc(addrs, g.Subnet.Contains) {
-			return false
-		}
-	}
-	return id != s.own && s.check != ipam.CheckNetwork
 }
 
 func familyOf(addr netip.Addr) uint8 {

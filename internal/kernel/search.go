@@ -18,17 +18,24 @@ func pinFolders() []string {
 	return []string{"/run/netns", "/var/run/netns", "/run/docker/netns"}
 }
 
-// search finds namespaces by path and returns their ids. It is for sandboxes
-// that nothing gave one, such as a macvlan pod that host-local served. Whatever
-// cannot be opened is passed over: a search by path never proves an absence.
-func (h *Host) search() (ids []ipam.NSID) {
+// search finds namespaces by path, and reports whether the pinned ones are in
+// sight. It is for sandboxes that nothing gave an id, such as a macvlan pod that
+// host-local served, and for a path by which to stamp one.
+func (h *Host) search() (paths map[ipam.NSID]string, seesPins bool) {
+	paths = map[ipam.NSID]string{}
 	h.eachByPath(func(ns *Namespace, pinned bool) {
 		if pinned || h.isNeighbour(ns) {
 			id, _ := h.Identify(ns) // NoNSID on failure
-			ids = append(ids, id)
+			paths[id], seesPins = ns.path, seesPins || pinned
 		}
 	})
-	return ids
+	delete(paths, ipam.NoNSID)
+	return paths, seesPins || slices.ContainsFunc(pinFolders(), isEmptyFolder)
+}
+
+func isEmptyFolder(path string) bool {
+	entries, err := os.ReadDir(path)
+	return err == nil && len(entries) == 0
 }
 
 // Locate returns a path to each sandbox that has one in sight, so that an
@@ -91,24 +98,28 @@ func (h *Host) isNeighbour(ns *Namespace) bool {
 	if err != nil || h.self == nil {
 		return false
 	}
-	peers, _ := c.peers(ipam.NoNSID) // listing them gives each an id there
+	peers, _ := c.peers() // listing them gives each an id there
 	host, _ := c.nsid(h.self.fd)
 	return slices.Contains(peers, host)
 }
 
-// identifyPath reports whether path leads to a sandbox, and gives its id if it can.
-func (h *Host) identifyPath(path string) (ipam.NSID, bool) {
-	if path == "" {
-		return ipam.NoNSID, false
-	}
+// follow notes in the view where a lease's path leads, if to a sandbox. It
+// returns that sandbox's id, and gives it one if identify is set.
+func (h *Host) follow(v *ipam.View, path string, identify bool) ipam.NSID {
 	ns, err := h.OpenNamespace(path)
+	if os.IsPermission(err) {
+		v.Paths[path] = ipam.NoNSID
+	}
 	if err != nil {
-		return ipam.NoNSID, os.IsPermission(err)
+		return ipam.NoNSID
 	}
 	defer ns.Close()
 	if h.Is(ns) {
-		return ipam.NoNSID, false
+		return ipam.NoNSID
 	}
-	id, _ := h.Identify(ns) // NoNSID on failure
-	return id, true
+	if identify {
+		_, _ = h.Identify(ns) // it stays without one on failure
+	}
+	v.Paths[path], v.Cookies[path] = h.NSID(ns), ns.Cookie()
+	return v.Paths[path]
 }

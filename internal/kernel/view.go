@@ -2,8 +2,8 @@ package kernel
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -26,45 +26,67 @@ func (h *Host) EmptyView() *ipam.View {
 // Namespaces found by path are given an nsid if they have none.
 func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
 	v, err := h.nodeView(bothFamilies)
-	if err != nil || v.Blind != "" {
-		return v, err
+	if err != nil {
+		return nil, err
 	}
 	// Seeking comes before any reading: it can give a namespace the id that another has just left.
 	sought := h.seek(v, leases)
+	if v.Blind != "" {
+		return v, nil
+	}
+	var found map[ipam.NSID]string
+	found, v.Searched = h.search()
 	listed, err := h.conn.nsids()
 	if err != nil {
 		return nil, err
 	}
-	readings, err := readSandboxes(sortedSet(append(sought, listed...)))
+	self := h.identifySelf()
+	if self == ipam.NoNSID {
+		v.Blind = "telling which links lead to the node needs " + ownNamespace
+	}
+	ids := sortedSet(slices.Concat(sought, slices.Collect(maps.Keys(found)), listed))
+	readings, err := readSandboxes(slices.DeleteFunc(ids, func(id ipam.NSID) bool { return id == self }))
 	if err != nil {
 		return nil, err
 	}
+	ports := &ports{conn: h.conn, self: self}
 	for _, r := range readings {
-		if r.err == nil && len(r.Stamps) == 0 && !slices.ContainsFunc(r.Addrs, netip.Addr.IsGlobalUnicast) {
-			r.Hollow, r.err = h.linksOut(r.NSID)
+		if !gone(r.err) {
+			r.Path, r.Links = found[r.NSID], ports.linksOf(r)
+			r.addTo(v)
 		}
-		r.addTo(v)
 	}
-	if h.self != nil {
-		// A namespace can have an id for itself, and reading others can give it one.
-		self := h.NSID(h.self)
-		v.Sandboxes = slices.DeleteFunc(v.Sandboxes, func(s ipam.Sandbox) bool { return s.NSID == self })
-	}
+	h.followUnstamped(v, leases)
 	return v, nil
 }
 
-// seek returns the ids that paths and leases lead to, and notes the leases' paths in v.
-func (h *Host) seek(v *ipam.View, leases []ipam.Lease) []ipam.NSID {
-	ids := h.search()
-	v.Paths = map[string]ipam.NSID{}
+// seek returns the ids of the leases' sandboxes. Another node's can be found only by their paths.
+func (h *Host) seek(v *ipam.View, leases []ipam.Lease) (ids []ipam.NSID) {
+	v.Paths, v.Cookies = map[string]ipam.NSID{}, map[string]uint64{}
 	for _, l := range leases {
 		if ev := l.Evidence; ev.Node == h.Node {
 			ids = append(ids, ev.NSID)
-		} else if id, ok := h.identifyPath(ev.Path); ok {
-			v.Paths[ev.Path], ids = id, append(ids, id)
+		} else if ev.Path != "" {
+			ids = append(ids, h.follow(v, ev.Path, true))
 		}
 	}
 	return ids
+}
+
+// followUnstamped follows the paths of this node's leases. Entering a namespace
+// is slow, so it passes over those whose stamp is in the view.
+func (h *Host) followUnstamped(v *ipam.View, leases []ipam.Lease) {
+	stamped := map[netip.Addr]ipam.Owner{}
+	for _, s := range v.Sandboxes {
+		for _, st := range s.Stamps {
+			stamped[st.Addrs[0]] = st.Owner
+		}
+	}
+	for _, l := range leases {
+		if ev := l.Evidence; ev.Node == h.Node && ev.Cookie != 0 && stamped[l.Addrs[0]] != l.Owner {
+			h.follow(v, ev.Path, false)
+		}
+	}
 }
 
 // nodeView starts a view with the node's own addresses.
@@ -83,24 +105,23 @@ func (h *Host) nodeView(families []uint8) (v *ipam.View, err error) {
 // A reading is what could be read of a sandbox.
 type reading struct {
 	ipam.Sandbox
-	err error
+	ifAddrs []ifAddr
+	links   map[int32]link
+	err     error
 }
 
-// addTo adds the sandbox to the view, unless it is gone. One that cannot be
-// read must not blind the view to the others.
+// addTo adds the sandbox to the view. One that cannot be read must not blind
+// the view to the others.
 func (r reading) addTo(v *ipam.View) {
-	if gone(r.err) {
-		return
-	}
 	if r.err != nil {
 		v.Unread[r.NSID] = r.err.Error()
 	}
-	if r.err == nil || len(r.Addrs)+len(r.Stamps) > 0 {
-		v.Sandboxes = append(v.Sandboxes, r.Sandbox)
-	}
+	bare := len(r.Stamps) == 0 && !slices.ContainsFunc(r.Addrs, netip.Addr.IsGlobalUnicast)
+	r.Hollow = bare && len(r.Links) > 0 //nolint:staticcheck // deprecated, and kept true
+	v.Sandboxes = append(v.Sandboxes, r.Sandbox)
 }
 
-// readSandboxes reads stamps and addresses, half of them on another core.
+// readSandboxes reads stamps, addresses and links, half of them on another core.
 func readSandboxes(ids []ipam.NSID) ([]reading, error) {
 	readings := make([]reading, len(ids))
 	for i, id := range ids {
@@ -113,32 +134,37 @@ func readSandboxes(ids []ipam.NSID) ([]reading, error) {
 }
 
 func fill(readings []reading) error {
-	c, err := dialReader()
+	if len(readings) == 0 {
+		return nil
+	}
+	c, err := dialReader(largeBuffer)
 	if err != nil {
 		return err
 	}
 	defer c.close()
+	_, _ = c.lo(ipam.NoNSID) // until it has been read from, a socket gets small datagrams
 	for i := range readings {
-		r := &readings[i]
-		if r.Stamps, r.err = c.stamps(r.NSID); r.err == nil {
-			r.Addrs, r.err = c.appendAddrs(nil, r.NSID, bothFamilies)
-		}
+		readings[i].err = readings[i].read(c)
 	}
 	return nil
 }
 
-// linksOut reports whether a sandbox may have a link to another namespace. It
-// needs the host's large buffer: a dump ends, with no error, at a link that does not fit.
-func (h *Host) linksOut(id ipam.NSID) (bool, error) {
-	peers, err := h.conn.peers(id)
-	if errors.Is(err, errInterrupted) {
-		return true, nil
-	}
-	return len(peers) > 0 || err != nil, err
+// read takes the links before the addresses and the stamp, in the order in
+// which a pod gets them, so that one that is starting shows no hiding place
+// that it no longer has.
+func (r *reading) read(c *conn) error {
+	links, linksErr := c.links(r.NSID)
+	r.links = links
+	addrsErr := c.eachAddr(r.NSID, bothFamilies, func(a ifAddr) {
+		if !a.addr.IsLoopback() {
+			r.ifAddrs, r.Addrs = append(r.ifAddrs, a), append(r.Addrs, a.addr)
+		}
+	})
+	return cmp.Or(c.readStamp(r.NSID, &r.Sandbox), addrsErr, linksErr)
 }
 
-func (c *conn) stamps(id ipam.NSID) ([]ipam.Stamp, error) {
-	alias, err := c.alias(id)
-	stamps, _ := parseStamps(alias)
-	return stamps, err
+func (c *conn) readStamp(id ipam.NSID, into *ipam.Sandbox) error {
+	lo, err := c.lo(id)
+	stamp{lo.alias, lo.altNames}.addTo(into)
+	return err
 }

@@ -72,6 +72,7 @@ func (g *gatherer) addUsage(usage []network.Usage) {
 			set = strconv.Itoa(i)
 			g.gauge("capacity_addresses", "Addresses that the range set can hand out.", float(u.Capacity), "range_set", set)
 			g.gauge("free_addresses", "Addresses that are neither leased nor in use.", float(u.Free), "range_set", set)
+			g.gauge("presumed_addresses", "Leased addresses that an ADD would take over rather than fail.", float64(u.Presumed), "range_set", set)
 		}
 		for _, state := range []ipam.State{ipam.Alive, ipam.Unknown, ipam.Dead} {
 			g.gauge("leases", "Leased addresses, by verdict.", float64(u.Leased[state]), "range_set", set, "state", string(state))
@@ -91,7 +92,7 @@ func (g *gatherer) addState(s store.State) {
 	const recovered = "Addresses that the ledger lacked and took from a record or the kernel."
 	c := s.Counts
 	g.counter("allocations_total", "Addresses handed out by ADD.", c.Allocations)
-	for _, cause := range []ipam.Cause{ipam.Deleted, ipam.Reclaimed, ipam.Unlisted, ipam.Expired, ipam.Manual, ipam.Superseded, ipam.Withdrawn} {
+	for _, cause := range []ipam.Cause{ipam.Deleted, ipam.Reclaimed, ipam.Unlisted, ipam.Expired, ipam.Manual, ipam.Superseded, ipam.Withdrawn, ipam.Presumed} {
 		g.counter("releases_total", "Addresses released, by reason.", c.Releases[cause], "reason", string(cause))
 	}
 	for _, cause := range []ipam.Cause{ipam.Full, ipam.Unavailable, ipam.Duplicate} {

@@ -58,6 +58,8 @@ type document struct {
 	CNIVersion    string    `json:"cniVersion"`
 	Name          string    `json:"name"`
 	IPAM          *ipamKeys `json:"ipam"`
+	Type          hint      `json:"type"`
+	Bridge        hint      `json:"bridge"`
 	RuntimeConfig struct {
 		IPRanges json.RawMessage `json:"ipRanges"`
 		IPs      json.RawMessage `json:"ips"`
@@ -72,6 +74,27 @@ type document struct {
 	Attachments      json.RawMessage `json:"cni.dev/attachments"`
 }
 
+// A hint is a text among the main plugin's keys. Whether it is valid is that plugin's business.
+type hint string
+
+func (h *hint) UnmarshalJSON(data []byte) error {
+	_ = json.Unmarshal(data, (*string)(h)) // any other value says nothing
+	return nil
+}
+
+// wiring tells the main plugin from the config that it passes on. A config
+// whose type is the IPAM plugin's own has none.
+func (d *Document) wiring() ipam.Wiring {
+	switch plugin := string(d.doc.Type); plugin {
+	case "host-ledger", "host-local":
+		return ipam.Wiring{}
+	case "bridge":
+		return ipam.Wiring{Plugin: plugin, Bridge: Clip(cmp.Or(string(d.doc.Bridge), "cni0"))}
+	default:
+		return ipam.Wiring{Plugin: Clip(plugin)}
+	}
+}
+
 type ipamKeys struct {
 	rangeKeys
 	Ranges            json.RawMessage `json:"ranges"`
@@ -80,6 +103,7 @@ type ipamKeys struct {
 	DataDir           string          `json:"dataDir"`
 	ResolvConf        string          `json:"resolvConf"`
 	LiveCheck         string          `json:"liveCheck"`
+	Reclaim           string          `json:"reclaim"`
 	LockTimeout       string          `json:"lockTimeout"`
 	RequirePersistent bool            `json:"requirePersistent"`
 	StatusWhenFull    string          `json:"statusWhenFull"`
@@ -139,7 +163,10 @@ func (d *Document) Location() (Config, error) {
 	if timeout, err := time.ParseDuration(keys.LockTimeout); err == nil && timeout > 0 {
 		c.LockTimeout = min(timeout, 24*time.Hour)
 	}
-	c.Pool.LiveCheck = ipam.CheckNode
+	c.Pool.LiveCheck, c.Pool.Reclaim, c.Pool.Wiring = ipam.CheckNode, ipam.ReclaimPresumed, d.wiring()
+	if ipam.Reclaim(keys.Reclaim) == ipam.ReclaimProven {
+		c.Pool.Reclaim = ipam.ReclaimProven
+	}
 	if check := ipam.LiveCheck(keys.LiveCheck); check == ipam.CheckNetwork || check == ipam.CheckOff {
 		c.Pool.LiveCheck = check
 	}
@@ -179,6 +206,8 @@ func (k *ipamKeys) check(c Config) error {
 		return invalid("invalid path (ipam.dataDir: %s)", Quote(k.DataDir))
 	case k.LiveCheck != "" && k.LiveCheck != string(c.Pool.LiveCheck):
 		return invalid(`ipam.liveCheck must be "node", "network" or "off", not %s`, Quote(k.LiveCheck))
+	case k.Reclaim != "" && k.Reclaim != string(c.Pool.Reclaim):
+		return invalid(`ipam.reclaim must be "presumed" or "proven", not %s`, Quote(k.Reclaim))
 	case k.LockTimeout != "" && (err != nil || timeout <= 0):
 		return invalid(`ipam.lockTimeout must be a positive duration such as "30s", not %s`, Quote(k.LockTimeout))
 	case k.StatusWhenFull != "" && k.StatusWhenFull != "ok" && !c.FailWhenFull:

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -26,25 +27,25 @@ func (n Network) Check(a Attachment, answered func() []netip.Addr) error {
 	var leases []ipam.Lease
 	if !errors.As(err, new(*store.LockError)) {
 		err = c.withLedger(func(st *store.Store) error {
-			report, err := c.autoPass(st)
-			if err == nil {
+			report, err := c.passAlone(st, ipam.Policy{})
+			if report != nil {
 				leases = report.Leases
 				held, _, err = c.findLease(st)
 			}
 			return err
 		})
 	}
-	switch {
-	case held != nil || c.bearsStamp() || err != nil && c.hasRecord() || c.stillUses(answered(), leases):
+	if held != nil || len(c.stamped()) > 0 || c.stillUses(answered(), leases) {
 		return nil
-	case err != nil:
-		return err
 	}
-	return ErrNoLease
+	if err != nil && c.hasRecord() {
+		return nil
+	}
+	return cmp.Or(err, ErrNoLease)
 }
 
 func (c *call) peekLease() (held *ipam.Lease, current bool, err error) {
-	st, err := store.OpenReadOnly(c.Dir(), c.deadline)
+	st, err := c.open(true)
 	if err != nil {
 		return nil, false, err
 	}
@@ -53,30 +54,24 @@ func (c *call) peekLease() (held *ipam.Lease, current bool, err error) {
 }
 
 // findLease returns the attachment's lease, or nil, and whether that is
-// current: reconciled in this boot, and in step with its first record.
+// current: reconciled in this boot, in step with its first record, and with no
+// other node's call since this one's last.
 func (c *call) findLease(st *store.Store) (held *ipam.Lease, current bool, err error) {
 	err = st.Transact(func(tx *store.Tx) error {
-		l, holds := tx.LeaseOf(c.owner)
+		l, holds := tx.LeaseOf(c.Owner)
 		if !holds {
 			return nil
 		}
 		r, exists, err := st.Record(l.Addrs[0])
-		held, current = &l, exists && r.BelongsTo(l.Owner) && !c.overdue(tx.State)
+		inStep, newTurn := exists && r.BelongsTo(l.Owner), c.place(c.host.EmptyView(), tx.State)
+		held, current = &l, inStep && !newTurn && !c.overdue(tx.State)
 		return err
 	})
 	return held, current, err
 }
 
-func (c *call) bearsStamp() bool {
-	if c.sandbox == nil || c.Pool.LiveCheck == ipam.CheckOff {
-		return false
-	}
-	addrs, _ := c.sandbox.Stamped(c.Name, c.owner) // none on failure
-	return len(addrs) > 0
-}
-
 func (c *call) hasRecord() bool {
-	records, _ := store.PeekRecordsOf(c.Dir(), c.owner) // none on failure
+	records, _ := store.PeekRecordsOf(c.Dir(), c.Owner) // none on failure
 	return len(records) > 0
 }
 

@@ -15,8 +15,8 @@ import (
 // A deleter is a DEL in progress.
 type deleter struct {
 	*call
-	unstamped bool
-	held      *ipam.Lease // nil until the ledger has shown one
+	unstamped *kernel.Namespace // that it has taken its entry out of, if any
+	held      *ipam.Lease       // nil until the ledger has shown one
 }
 
 // Delete ends an attachment's lease, and succeeds if it has none. It never
@@ -27,61 +27,51 @@ func (n Network) Delete(a Attachment) error {
 	defer d.end()
 	d.enter(a)
 	// The stamp goes first, or a pass could adopt the lease again from it.
-	if d.sandbox != nil && d.Pool.LiveCheck != ipam.CheckOff {
-		d.unstamped = d.unstamp(d.sandbox)
+	if d.watched() && d.unstamp(d.sandbox) {
+		d.unstamped = d.sandbox
 	}
-	st, err := store.Open(d.Dir(), d.deadline)
+	st, err := d.open(false)
 	if err == nil {
 		err = d.delete(st)
 		st.Close()
 	}
-	if err != nil && !d.leavesReservation(err) {
-		d.warn("left to a later pass: %v", err)
-		return nil
+	if err != nil {
+		return d.giveUp(err)
 	}
-	return err
+	return nil
 }
 
-// byScript reports whether the call looks like one for a reservation.
-func (d *deleter) byScript() bool {
-	if d.path == "" {
-		return !d.owner.OfRuntime()
+// giveUp leaves the lease to a later pass, if one can finish the DEL.
+func (d *deleter) giveUp(failure error) error {
+	if !d.failed(failure).Succeeds() {
+		return failure
 	}
-	return d.sandbox == nil && !meansSandbox(d.path)
+	d.warn("left to a later pass: %v", failure)
+	if d.unstamped != nil {
+		_ = d.unstamped.MarkDeleted(d.Name, d.Owner) // without it the lease lasts as long as the sandbox
+	}
+	return nil
 }
 
-// leavesReservation judges a DEL that failed, by the best evidence to be had.
-func (d *deleter) leavesReservation(failure error) bool {
-	if d.unstamped {
-		return false
-	}
+// failed gathers the best evidence to be had of what the DEL leaves behind.
+func (d *deleter) failed(failure error) ipam.FailedDel {
 	locked := errors.As(failure, new(*store.LockError))
 	if d.held == nil && !locked {
 		d.held, _, _ = d.peekLease() // a ledger that cannot be written may still be read
 	}
-	if d.held != nil && (d.held.Reserved || d.held.Origin != ipam.Imported) {
-		return d.held.Reserved
-	}
-	records, err := store.PeekRecordsOf(d.Dir(), d.owner)
-	if slices.ContainsFunc(records, func(r ipam.Record) bool { return r.Reserved }) {
-		return true
-	}
-	unsure := d.held == nil && !locked && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENAMETOOLONG)
-	return d.byScript() && (len(records) > 0 || unsure && d.path != "")
+	records, err := store.PeekRecordsOf(d.Dir(), d.Owner)
+	noFolder := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENAMETOOLONG)
+	f := ipam.FailedDel{Signs: d.signs(), Held: d.held, Records: records, Unsure: !locked && !noFolder && d.Netns != ""}
+	f.Signs.Interface = f.Signs.Interface || d.unstamped != nil // which bridge has deleted by now
+	return f
 }
 
 func (d *deleter) delete(st *store.Store) error {
-	err := d.release(st, true)
+	err := d.release(st)
 	if errors.Is(err, store.ErrDamaged) {
 		if err = d.createLedger(st, err); err == nil {
-			err = errNeedsPass
+			err = d.release(st)
 		}
-	}
-	if errors.Is(err, errNeedsPass) {
-		if _, err := d.autoPass(st); err != nil {
-			d.warn("the recovery pass failed: %v", err)
-		}
-		err = d.release(st, false)
 	}
 	if errors.Is(err, store.ErrNoLedger) {
 		return d.removeStrayRecords(st)
@@ -92,125 +82,80 @@ func (d *deleter) delete(st *store.Store) error {
 	return nil
 }
 
-func (d *deleter) release(st *store.Store, passIfOverdue bool) error {
-	return st.Transact(func(tx *store.Tx) error {
-		held, holds := tx.LeaseOf(d.owner)
-		if holds {
-			d.held = &held
+// release runs a pass first if the ledger may not have the attachment by its name.
+func (d *deleter) release(st *store.Store) error {
+	var needsPass bool
+	err := st.Transact(func(tx *store.Tx) error {
+		if needsPass = d.overdue(tx.State) || d.hasOwnerless(tx); needsPass {
+			return nil
 		}
-		if held.Evidence.Stamped && !d.unstamped {
-			d.unstampAt(held.Evidence.Path)
-		}
-		if passIfOverdue && d.overdue(tx.State) {
-			return errNeedsPass
-		}
-		if !holds {
-			return d.releaseUnlisted(st, tx)
-		}
-		inStep, err := release(st, tx, ipam.Change{Lease: held, Cause: ipam.Deleted, Reason: "DEL"})
-		if err == nil && !inStep {
-			err = d.removeStrayRecords(st) // host-local may have given it others since
-		}
+		return d.releaseIn(st, tx)
+	})
+	if !needsPass || err != nil {
 		return err
+	}
+	if _, err := d.passAlone(st, ipam.Policy{}); err != nil {
+		d.warn("the recovery pass failed: %v", err)
+	}
+	return st.Transact(func(tx *store.Tx) error { return d.releaseIn(st, tx) })
+}
+
+// hasOwnerless reports whether an address was adopted from the caller's
+// sandbox. A pass finds it dead, or learns from this call whose it is.
+func (d *deleter) hasOwnerless(tx *store.Tx) bool {
+	if _, holds := tx.LeaseOf(d.Owner); holds || !d.watched() || tx.State.Counts.Adoptions == 0 {
+		return false
+	}
+	here := d.host.NSID(d.sandbox)
+	return slices.ContainsFunc(tx.Leases(), func(l ipam.Lease) bool {
+		return !l.Owner.Known() && l.Evidence.Node == d.host.Node && l.Evidence.NSID == here
 	})
 }
 
-// releaseUnlisted is a DEL for an attachment that the ledger does not have by name.
-func (d *deleter) releaseUnlisted(st *store.Store, tx *store.Tx) error {
-	for _, l := range d.adoptedHere(tx) {
-		if _, err := release(st, tx, ipam.Change{Lease: l, Cause: ipam.Deleted, Reason: "DEL by " + d.owner.String()}); err != nil {
-			return err
+func (d *deleter) releaseIn(st *store.Store, tx *store.Tx) error {
+	d.attend(tx)
+	held, holds := tx.LeaseOf(d.Owner)
+	if !holds {
+		if !d.signs().OfSandbox() {
+			tx.Durable() // it may repeat a DEL that was killed, and no boot would end a reservation that came back
 		}
+		return d.removeStrayRecords(st)
 	}
-	if err := d.removeStrayRecords(st); err != nil || !d.byScript() {
+	d.held = &held
+	if held.Evidence.Stamped {
+		d.unstampAgain(held)
+	}
+	inStep := !slices.ContainsFunc(held.Addrs, func(addr netip.Addr) bool {
+		r, exists, _ := st.Record(addr) // release meets any error again
+		return !exists || !r.BelongsTo(held.Owner)
+	})
+	if err := release(st, tx, ipam.Change{Lease: held, Cause: ipam.Deleted, Reason: "DEL"}); err != nil || inStep {
 		return err
 	}
-	// This may repeat a DEL that was killed, and no boot would end a reservation that came back.
-	tx.Durable()
-	return nil
+	return d.removeStrayRecords(st) // host-local may have given it others since
 }
 
-// removeRecords syncs unless the verdicts would clear a record that a power cut brought back.
-func removeRecords(st *store.Store, leases ...ipam.Lease) error {
-	durable := false
-	for _, l := range leases {
-		if err := st.DeleteRecords(l.Addrs...); err != nil {
-			return err
-		}
-		durable = durable || l.Reserved || l.Owner.Known() && !l.Owner.OfRuntime()
+// unstampAgain is for a DEL that names no namespace or another, and for a
+// stamp that a pass has written while this call waited for the lock.
+func (d *deleter) unstampAgain(held ipam.Lease) {
+	ns := d.sandbox
+	if ns == nil || ns.Inode != held.Evidence.Inode {
+		ns = d.openNamespace(held.Evidence.Path)
 	}
-	if durable {
-		return st.SyncRecords()
+	if ns != nil && d.unstamp(ns) {
+		d.unstamped = ns
 	}
-	return nil
 }
 
-// release ends a lease and removes those of its records that are its own. It
-// reports whether all of them were.
-func release(st *store.Store, tx *store.Tx, change ipam.Change) (inStep bool, err error) {
-	if len(change.Lease.Addrs) == 0 {
-		return true, nil
-	}
-	own := change.Lease.Only(func(addr netip.Addr) bool {
-		r, exists, readErr := st.Record(addr)
-		err = errors.Join(err, readErr)
-		return exists && r.BelongsTo(change.Lease.Owner)
-	})
-	if err != nil {
-		return false, err
-	}
-	change.Action = ipam.Release
-	tx.Apply(change)
-	return len(own.Addrs) == len(change.Lease.Addrs), removeRecords(st, own)
-}
-
-// removeStrayRecords removes the attachment's records that the ledger does not
-// lead to. Like host-local, it takes those with a container ID alone only if
-// none names the interface.
+// removeStrayRecords removes the attachment's records that the ledger does not lead to.
 func (d *deleter) removeStrayRecords(st *store.Store) error {
-	records, err := st.RecordsOf(d.owner)
+	records, err := st.RecordsOf(d.Owner)
 	if err != nil || len(records) == 0 {
 		return err
 	}
-	if slices.ContainsFunc(records, func(r ipam.Record) bool { return r.Owner == d.owner }) {
-		records = slices.DeleteFunc(records, func(r ipam.Record) bool { return r.Owner != d.owner })
-	}
-	stray := ipam.Lease{Owner: d.owner, Reserved: d.byScript()}
-	for _, r := range records {
+	stray := ipam.Lease{Owner: d.Owner}
+	for _, r := range ipam.EndedByDel(d.Owner, records) {
 		stray.Addrs, stray.Reserved = append(stray.Addrs, r.Addr), stray.Reserved || r.Reserved
 	}
 	return removeRecords(st, stray)
-}
-
-// adoptedHere returns the ownerless leases that were found in the caller's
-// sandbox, but for those whose address is on another of its interfaces.
-func (d *deleter) adoptedHere(tx *store.Tx) []ipam.Lease {
-	if d.sandbox == nil || tx.State.Counts.Adoptions == 0 {
-		return nil
-	}
-	me := d.caller()
-	all, err := d.sandbox.Addrs("")
-	if err != nil || me.NSID == ipam.NoNSID {
-		return nil
-	}
-	return slices.DeleteFunc(tx.Leases(), func(l ipam.Lease) bool {
-		return l.Owner.Known() || l.Evidence.Node != d.host.Node || l.Evidence.NSID != me.NSID ||
-			slices.Contains(all, l.Addrs[0]) && !slices.Contains(me.Addrs, l.Addrs[0])
-	})
-}
-
-func (d *deleter) unstampAt(path string) {
-	if ns, err := d.host.OpenNamespace(path); err == nil {
-		defer ns.Close()
-		d.unstamped = d.unstamp(ns)
-	}
-}
-
-// unstamp takes the call's entry out of a namespace, and reports whether it did.
-func (c *call) unstamp(ns *kernel.Namespace) bool {
-	found, err := ns.Unstamp(c.Name, c.owner)
-	if err != nil {
-		c.warn("could not remove the stamp: %v", err)
-	}
-	return found
 }

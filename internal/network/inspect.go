@@ -27,7 +27,7 @@ func (s *Snapshot) copyLedger(tx *store.Tx) {
 
 // Preview returns what a recovery pass would do.
 func (s *Snapshot) Preview(policy ipam.Policy) *Report {
-	return &Report{s.Judge.Plan(s.Leases, s.Records, policy), s.Pool, s.View, s.Judge}
+	return &Report{Plan: s.Judge.Plan(s.Leases, s.Records, policy), Pool: s.Pool, View: s.View, Judge: s.Judge}
 }
 
 // Inspect takes a snapshot. It changes no file, and holds the lock only while
@@ -35,7 +35,11 @@ func (s *Snapshot) Preview(policy ipam.Policy) *Report {
 func (n Network) Inspect() (*Snapshot, error) {
 	c := n.begin()
 	defer c.end()
-	s := &Snapshot{Name: n.Name}
+	return c.inspect()
+}
+
+func (c *call) inspect() (*Snapshot, error) {
+	s := &Snapshot{Name: c.Name}
 	if err := c.copyState(s); err != nil {
 		return nil, err
 	}
@@ -43,7 +47,7 @@ func (n Network) Inspect() (*Snapshot, error) {
 }
 
 func (c *call) copyState(s *Snapshot) error {
-	st, err := store.OpenReadOnly(c.Dir(), c.deadline)
+	st, err := c.open(true)
 	if errors.Is(err, fs.ErrNotExist) {
 		s.LedgerErr = store.ErrNoLedger
 		return nil

@@ -3,14 +3,13 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
-	"slices"
-	"strings"
-	"time"
+	"net/netip"
 
+	"github.com/host-ledger/host-ledger/internal/cnicache"
 	"github.com/host-ledger/host-ledger/internal/kernel"
 	"github.com/host-ledger/host-ledger/internal/netconf"
 	"github.com/host-ledger/host-ledger/ipam"
@@ -27,45 +26,51 @@ type Network struct {
 
 // An Attachment is what a CNI call is about.
 type Attachment struct {
-	Owner ipam.Owner
-	Netns string // CNI_NETNS
+	Owner    ipam.Owner
+	Netns    string // CNI_NETNS
+	NamesPod bool   // CNI_ARGS does
 }
 
 // A call is one use of a network.
 type call struct {
 	Network
-	host     *kernel.Host
-	deadline time.Time // for all its waiting together
+	host   *kernel.Host
+	opened []*kernel.Namespace
 
-	owner   ipam.Owner
-	path    string
+	Attachment
 	sandbox *kernel.Namespace // nil unless the call is about a real one
-	adding  bool
+	adding  bool              // it is an ADD, and its interface is its own
+	newNode bool              // it is one that only a node makes
+	gone    func() bool       // reports whether its caller has gone; may be nil
 }
 
-func (n Network) begin() *call {
-	return &call{Network: n, host: kernel.OpenHost(), deadline: time.Now().Add(n.LockTimeout)}
-}
+func (n Network) begin() *call { return &call{Network: n, host: kernel.OpenHost()} }
 
 // enter opens the attachment's sandbox, if it has one. It reports whether the
 // path leads to the node's own namespace instead.
 func (c *call) enter(a Attachment) (isNode bool) {
-	c.owner, c.path = a.Owner, a.Netns
-	ns, err := c.host.OpenNamespace(a.Netns)
-	if err != nil {
-		return false
-	}
-	if c.host.Is(ns) {
-		ns.Close()
+	c.Attachment = a
+	ns := c.openNamespace(a.Netns)
+	if ns != nil && c.host.Is(ns) {
 		return true
 	}
 	c.sandbox = ns
 	return false
 }
 
+// openNamespace returns nil if path leads to none. It stays open until the call ends.
+func (c *call) openNamespace(path string) *kernel.Namespace {
+	ns, err := c.host.OpenNamespace(path)
+	if err != nil {
+		return nil
+	}
+	c.opened = append(c.opened, ns)
+	return ns
+}
+
 func (c *call) end() {
-	if c.sandbox != nil {
-		c.sandbox.Close()
+	for _, ns := range c.opened {
+		ns.Close()
 	}
 	c.host.Close()
 }
@@ -76,29 +81,92 @@ func (c *call) warn(format string, args ...any) {
 	}
 }
 
+// watched reports whether there is a sandbox to stamp and to find again.
+func (c *call) watched() bool { return c.sandbox != nil && c.Pool.LiveCheck != ipam.CheckOff }
+
+// signs gathers what the call shows of who made it. The slow ones are looked
+// for only if the others do not tell.
+func (c *call) signs() ipam.Signs {
+	s := ipam.Signs{Owner: c.Owner, NamesPod: c.NamesPod}
+	if c.sandbox == nil {
+		s.DeadEnd = c.Netns
+	}
+	if !s.OfSandbox() {
+		s.Interface = c.sandbox != nil && c.sandbox.Has(c.Owner.IfName)
+		_, s.Cached = cnicache.Default.Lookup(c.Name, c.Owner)
+	}
+	return s
+}
+
+// stamped returns the addresses that the sandbox's stamp has for the attachment.
+func (c *call) stamped() []netip.Addr {
+	if !c.watched() {
+		return nil
+	}
+	stamps, _ := c.sandbox.Stamps() // none on failure
+	for _, s := range stamps {
+		if s.Network == c.Name && s.Owner == c.Owner {
+			return s.Addrs
+		}
+	}
+	return nil
+}
+
+// unstamp takes the attachment's entry out of a namespace, and reports whether it did.
+func (c *call) unstamp(ns *kernel.Namespace) bool {
+	found, err := ns.Unstamp(c.Name, c.Owner)
+	if err != nil {
+		c.warn("could not remove the stamp: %v", err)
+	}
+	return found
+}
+
 // pool completes the config's pool from the one that the ledger remembers.
 func (c *call) pool(remembered ipam.Pool) ipam.Pool {
 	pool := c.Pool
 	if len(pool.Sets) == 0 {
 		pool.Sets, pool.Exclude = remembered.Sets, remembered.Exclude
+		pool.Wiring = cmp.Or(remembered.Wiring, pool.Wiring)
 	}
-	if pool.LiveCheck == "" {
-		pool.LiveCheck = remembered.LiveCheck
-	}
+	pool.Wiring = cmp.Or(pool.Wiring, remembered.Wiring)
+	pool.LiveCheck = cmp.Or(pool.LiveCheck, remembered.LiveCheck)
+	pool.Reclaim = cmp.Or(pool.Reclaim, remembered.Reclaim)
 	return pool
 }
 
-// node is where the call runs. With liveCheck off, only the boot matters.
-func (c *call) node(check ipam.LiveCheck) ipam.Node {
-	if check == ipam.CheckOff {
-		return ipam.Node{Boot: c.host.Node.Boot}
-	}
-	return c.host.Node
+// place says from where a view was taken, and reports whether the call begins a node's turn.
+func (c *call) place(view *ipam.View, state store.State) (newTurn bool) {
+	view.Local = kernel.Local(c.Dir())
+	view.LocalBoot = view.Local && c.host.OwnBoot
+	return view.Among(state.Nodes.WithHome(state.Home, state.LastPass), c.newNode)
 }
 
-// overdue reports whether the ledger is new, or has not been reconciled in this boot.
+// attend notes a node's call in the ledger, and returns a view that has nothing
+// but its place. A call that begins a turn is committed even if it changes no lease.
+func (c *call) attend(tx *store.Tx) *ipam.View {
+	view := c.host.EmptyView()
+	if c.place(view, tx.State) {
+		tx.Touch()
+	}
+	if view.Nodes.Has(view.Node) {
+		tx.State.Nodes, tx.State.Home = view.Nodes, view.Node
+	}
+	return view
+}
+
+// overdue reports whether the ledger has yet to be reconciled from here: it is
+// new, or the node is, or the boot, or this release.
 func (c *call) overdue(state store.State) bool {
-	return state.LastPass.IsZero() || state.Home.Boot != c.host.Node.Boot
+	if state.Nodes.Has(c.host.Node) {
+		return false
+	}
+	upgraded := state.Home == c.host.Node // an earlier release has served this node
+	return c.newNode || upgraded || state.LastPass.IsZero() || state.Home.Boot != c.host.Node.Boot
+}
+
+// open takes the network's lock.
+func (c *call) open(readOnly bool) (*store.Store, error) {
+	return store.OpenWith(c.Dir(), store.Options{ReadOnly: readOnly, Patience: c.LockTimeout, Gone: c.gone})
 }
 
 // maxRestarts bounds how often a call starts over because its folder was deleted under it.
@@ -108,7 +176,7 @@ const maxRestarts = 20
 // or damaged, or the folder gone, it is run again on a new one.
 func (c *call) withLedger(fn func(*store.Store) error) error {
 	for restarts := 0; ; restarts++ {
-		st, err := store.Open(c.Dir(), c.deadline)
+		st, err := c.open(false)
 		if err != nil {
 			return err
 		}
@@ -118,7 +186,8 @@ func (c *call) withLedger(fn func(*store.Store) error) error {
 			}
 		}
 		st.Close()
-		if restarts == maxRestarts || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, store.ErrNoLedger) {
+		folderWent := errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.ErrNoLedger)
+		if !folderWent || restarts == maxRestarts {
 			return err
 		}
 	}
@@ -133,13 +202,4 @@ func (c *call) createLedger(st *store.Store, cause error) error {
 		c.warn("%v; rebuilding it from the records and the kernel", cause)
 	}
 	return st.Create(cause)
-}
-
-// meansSandbox reports whether a path that leads to no namespace was meant
-// to. Any other, such as "dummy", marks a plain reservation.
-func meansSandbox(path string) bool {
-	path = filepath.Clean(path)
-	return slices.ContainsFunc([]string{"/run/", "/var/run/", "/proc/"}, func(prefix string) bool {
-		return strings.HasPrefix(path, prefix)
-	})
 }

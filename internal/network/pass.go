@@ -1,15 +1,16 @@
 package network
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"slices"
 
+	"github.com/host-ledger/host-ledger/internal/cnicache"
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
 )
-
-const foreignView = "this process runs in another network namespace than the node's plugin calls"
 
 // A Report is what a recovery pass did, or would do.
 type Report struct {
@@ -17,11 +18,8 @@ type Report struct {
 	Pool  ipam.Pool
 	View  *ipam.View
 	Judge *ipam.Judge
-}
 
-// seesSandbox reports whether the pass has any sign of running on the node.
-func (r *Report) seesSandbox() bool {
-	return r.View.Caller != nil || slices.ContainsFunc(r.Leases, func(l ipam.Lease) bool { return r.Judge.Verdict(l).State == ipam.Alive })
+	lostCursors map[int]netip.Addr // that only the ledger still knows
 }
 
 // Reconcile runs the recovery pass, creating or rebuilding the ledger if need
@@ -31,68 +29,108 @@ func (n Network) Reconcile(policy ipam.Policy) (*Report, error) {
 	defer c.end()
 	var report *Report
 	err := c.withLedger(func(st *store.Store) (err error) {
-		report, err = c.pass(st, policy)
+		report, err = c.passAlone(st, policy)
 		return err
 	})
 	return report, err
 }
 
-// pass reconciles the ledger with the records and the kernel. All of it runs
-// under the lock, so nothing changes between the view and the release.
-func (c *call) pass(st *store.Store, policy ipam.Policy) (*Report, error) {
-	var (
-		report      *Report
-		lostCursors map[int]netip.Addr
-	)
-	err := st.Transact(func(tx *store.Tx) error {
-		snapshot := Snapshot{Name: c.Name}
-		snapshot.copyLedger(tx)
-		var err error
-		if snapshot.Records, err = st.Records(); err != nil {
-			return err
-		}
-		if err := c.look(&snapshot); err != nil {
-			return err
-		}
-		report = snapshot.Preview(policy)
-		if lostCursors, err = syncCursors(st, &tx.State, len(report.Pool.Sets)); err != nil {
-			return err
-		}
-		return apply(st, tx, report)
+// passAlone runs a pass in a transaction of its own, which is committed even if nothing changes.
+func (c *call) passAlone(st *store.Store, policy ipam.Policy) (report *Report, err error) {
+	err = st.Transact(func(tx *store.Tx) (err error) {
+		tx.Touch()
+		report, err = c.pass(st, tx, policy)
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return report, mend(st, report, lostCursors)
+	return report, mend(st, report)
 }
 
-// autoPass is the pass that a CNI call runs for its own sake.
-func (c *call) autoPass(st *store.Store) (*Report, error) {
-	report, err := c.pass(st, ipam.Policy{})
-	if report != nil && err != nil {
-		c.warn("could not mend host-local's records: %v", err)
-		return report, nil
+// pass reconciles the ledger with the records and the kernel. All of it runs
+// under the lock, so nothing changes between the view and the release. Records
+// go before the commit and come after it, with mend, so that a kill leaves no spare one.
+func (c *call) pass(st *store.Store, tx *store.Tx, policy ipam.Policy) (*Report, error) {
+	c.attend(tx)
+	snapshot := Snapshot{Name: c.Name}
+	snapshot.copyLedger(tx)
+	var err error
+	if snapshot.Records, err = st.Records(); err != nil {
+		return nil, err
 	}
-	return report, err
+	if err := c.look(&snapshot); err != nil {
+		return nil, err
+	}
+	var report *Report
+	st.Busy(func() { report = snapshot.Preview(policy) })
+	if report.lostCursors, err = syncCursors(st, tx, len(report.Pool.Sets)); err != nil {
+		return nil, err
+	}
+	var ended []ipam.Lease
+	for _, change := range report.Changes {
+		tx.Apply(change)
+		if change.Action == ipam.RemoveRecord {
+			ended = append(ended, change.Lease)
+		}
+	}
+	for _, u := range report.Unstamped {
+		c.stampFound(tx, u)
+	}
+	c.notePass(tx, report)
+	return report, removeRecords(st, ended...)
 }
 
-// look takes the view for a snapshot whose leases have been read.
+func (c *call) notePass(tx *store.Tx, report *Report) {
+	if !tx.HasRanges() {
+		tx.SetPool(report.Pool)
+	}
+	if report.Judge.RunsOnNode(report.Leases) {
+		c.newNode = true
+		c.attend(tx)
+	} else if report.View.Blind == "" && tx.State.Home.Boot != report.View.Node.Boot {
+		tx.State.Home = ipam.Node{Boot: report.View.Node.Boot}
+	}
+	tx.State.LastPass = report.View.Now
+	tx.State.Counts.Passes++
+}
+
+// stampFound stamps a sandbox that the pass has tied to an owner. Where that
+// fails the lease stays as it is, and doctor reports it as unprotected.
+func (c *call) stampFound(tx *store.Tx, u ipam.Unstamped) {
+	l, ev := u.Lease, &u.Lease.Evidence
+	for _, path := range []string{u.Sandbox.Path, ev.Path} {
+		ns, err := c.host.OpenNamespace(path)
+		if err != nil {
+			continue
+		}
+		defer ns.Close()
+		// Since the view, the path and the nsid can both have gone to another pod.
+		addrs, _ := ns.Addrs(u.Entry.Owner.IfName)
+		if c.host.NSID(ns) != ev.NSID || !slices.ContainsFunc(addrs, l.Holds) {
+			continue
+		}
+		if ev.Spilled, err = ns.Stamp(u.Entry, l.Pod); err == nil {
+			ev.Stamped, ev.Path, ev.Inode, ev.Cookie = true, path, ns.Inode, ns.Cookie()
+			tx.Apply(ipam.Change{Action: ipam.Observe, Lease: u.Lease})
+		}
+		return
+	}
+}
+
+// look takes the view for a snapshot whose leases and records have been read.
 func (c *call) look(s *Snapshot) (err error) {
 	s.Pool = c.pool(s.Pool)
 	if s.Pool.LiveCheck == ipam.CheckOff {
 		s.View = c.host.EmptyView()
-		s.View.Node = c.node(ipam.CheckOff)
 	} else {
 		if s.View, err = c.host.View(s.Leases); err != nil {
 			return fmt.Errorf("look at the kernel: %w", err)
 		}
 		s.View.Caller = c.caller()
 	}
-	// Where the calls for real sandboxes run is the node, by definition.
-	home, here := s.State.Home, s.View.Node
-	if home.Boot == here.Boot && home.Netns != 0 && here.Netns != 0 && home != here && (c.sandbox == nil || !c.adding) {
-		s.View.Blind = foreignView
-	}
+	c.place(s.View, s.State)
+	s.View.Cached = c.cached(s)
 	s.Judge = ipam.NewJudge(s.Name, s.Pool, s.Leases, s.View)
 	return nil
 }
@@ -101,52 +139,53 @@ func (c *call) caller() *ipam.Caller {
 	if c.sandbox == nil {
 		return nil
 	}
-	addrs, _ := c.sandbox.Addrs(c.owner.IfName) // without them it claims nothing
-	return &ipam.Caller{Owner: c.owner, NSID: c.host.NSID(c.sandbox), Path: c.path, Addrs: addrs, Adding: c.adding}
+	addrs, err := c.sandbox.Addrs(c.Owner.IfName) // without them it claims nothing
+	return &ipam.Caller{
+		Owner: c.Owner, NSID: c.host.NSID(c.sandbox), Path: c.Netns, Addrs: addrs, Adding: c.adding,
+		HasInterface: err == nil, Shut: errors.Is(err, fs.ErrPermission),
+	}
 }
 
-// apply carries out a plan, but for the records to write. Records go before
-// the commit and come after it, so that a kill leaves no spare one.
-func apply(st *store.Store, tx *store.Tx, report *Report) error {
-	var ended []ipam.Lease
-	for _, change := range report.Changes {
-		tx.Apply(change)
-		if change.Action == ipam.RemoveRecord {
-			ended = append(ended, change.Lease)
+// cached looks in the runtime's cache for the attachments whose kind is yet to be decided.
+func (c *call) cached(s *Snapshot) map[ipam.Owner]string {
+	undecided := map[ipam.Owner]bool{}
+	for _, r := range s.Records {
+		undecided[r.Owner] = true
+	}
+	for _, l := range s.Leases {
+		undecided[l.Owner] = !l.OfSandbox && !l.Reserved
+	}
+	pods := map[ipam.Owner]string{}
+	for owner, wanted := range undecided {
+		if !wanted {
+			continue
+		}
+		if entry, found := cnicache.Default.Lookup(c.Name, owner); found {
+			pods[owner] = entry.Pod
 		}
 	}
-	if !tx.HasRanges() {
-		tx.SetPool(report.Pool)
-	}
-	if view := report.View; view.Blind != foreignView && report.seesSandbox() {
-		tx.State.Home = view.Node
-	} else if tx.State.Home.Boot != view.Node.Boot {
-		tx.State.Home = ipam.Node{Boot: view.Node.Boot}
-	}
-	tx.State.LastPass = report.View.Now
-	tx.State.Counts.Passes++
-	tx.Touch()
-	return removeRecords(st, ended...)
+	return pods
 }
 
 // syncCursors takes over where host-local's files say that round-robin
 // stopped, and returns the cursors that only the ledger still knows.
-func syncCursors(st *store.Store, state *store.State, sets int) (map[int]netip.Addr, error) {
-	cursors, err := st.Cursors(max(sets, len(state.Cursors)))
+func syncCursors(st *store.Store, tx *store.Tx, sets int) (map[int]netip.Addr, error) {
+	cursors, err := st.Cursors(max(sets, len(tx.State.Cursors)))
 	if err != nil {
 		return nil, err
 	}
 	lost := map[int]netip.Addr{}
-	for i, known := range state.Cursors {
+	for i, known := range tx.State.Cursors {
 		if known.IsValid() && !cursors[i].IsValid() {
 			cursors[i], lost[i] = known, known
 		}
 	}
-	state.Cursors = cursors
+	tx.State.Cursors = cursors
 	return lost, nil
 }
 
-func mend(st *store.Store, report *Report, lostCursors map[int]netip.Addr) error {
+// mend writes the files that a committed pass found missing.
+func mend(st *store.Store, report *Report) error {
 	for _, change := range report.Changes {
 		if change.Action == ipam.WriteRecord {
 			if err := st.WriteRecords(change.Lease); err != nil {
@@ -154,7 +193,17 @@ func mend(st *store.Store, report *Report, lostCursors map[int]netip.Addr) error
 			}
 		}
 	}
-	return writeCursors(st, lostCursors)
+	return writeCursors(st, report.lostCursors)
+}
+
+// mendAfter is mend for an ADD, which is served whether or not others' records can be written.
+func (c *call) mendAfter(st *store.Store, report *Report) {
+	if report == nil {
+		return
+	}
+	if err := mend(st, report); err != nil {
+		c.warn("could not mend host-local's records: %v", err)
+	}
 }
 
 func writeCursors(st *store.Store, cursors map[int]netip.Addr) error {

@@ -3,6 +3,7 @@ package network
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/host-ledger/host-ledger/ipam"
@@ -20,7 +21,7 @@ func (n Network) Release(parts []ipam.Lease, force bool) ([]ipam.Change, error) 
 	defer c.end()
 	var changes []ipam.Change
 	err := c.withLedger(func(st *store.Store) error {
-		report, err := c.pass(st, ipam.Policy{KeepAll: true})
+		report, err := c.passAlone(st, ipam.Policy{KeepAll: true})
 		if report == nil {
 			return err
 		}
@@ -29,7 +30,7 @@ func (n Network) Release(parts []ipam.Lease, force bool) ([]ipam.Change, error) 
 		}
 		return st.Transact(func(tx *store.Tx) error {
 			for _, change := range changes {
-				if _, err := release(st, tx, change); err != nil {
+				if err := release(st, tx, change); err != nil {
 					return err
 				}
 			}
@@ -40,6 +41,44 @@ func (n Network) Release(parts []ipam.Lease, force bool) ([]ipam.Change, error) 
 		return nil, err
 	}
 	return changes, nil
+}
+
+// release ends a lease and removes those of its records that are its own.
+func release(st *store.Store, tx *store.Tx, change ipam.Change) (err error) {
+	if len(change.Lease.Addrs) == 0 {
+		return nil
+	}
+	own := change.Lease.Only(func(addr netip.Addr) bool {
+		r, exists, readErr := st.Record(addr)
+		err = errors.Join(err, readErr)
+		return exists && r.BelongsTo(change.Lease.Owner)
+	})
+	if err != nil {
+		return err
+	}
+	change.Action = ipam.Release
+	tx.Apply(change)
+	return removeRecords(st, own)
+}
+
+// wouldStay reports whether no pass would clear the lease's record if a power
+// cut brought it back, since a record alone makes it look like a reservation.
+func wouldStay(l ipam.Lease) bool {
+	return !ipam.Signs{Owner: l.Owner, Marked: l.Reserved}.OfSandbox()
+}
+
+// removeRecords syncs if any would stay, even with no record left: a call that
+// was killed may have removed them.
+func removeRecords(st *store.Store, leases ...ipam.Lease) error {
+	for _, l := range leases {
+		if err := st.DeleteRecords(l.Addrs...); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(leases, wouldStay) {
+		return st.SyncRecords()
+	}
+	return nil
 }
 
 // PlanRelease returns the changes that Release would make after this pass.

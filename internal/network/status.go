@@ -37,26 +37,27 @@ func (n Network) checkPersistent() error {
 
 // checkRoom returns the refusal that an ADD would meet after its recovery pass.
 func (n Network) checkRoom() error {
-	s, err := n.Inspect()
+	c := n.begin()
+	defer c.end()
+	c.newNode = true // or a node that was recreated would never be sent an ADD
+	s, err := c.inspect()
 	if err != nil {
 		return err
 	}
-	// Judged as an ADD would be, or a node that was recreated would never be sent one.
-	if s.View.Blind == foreignView {
-		s.View.Blind, s.View.Caller = "", &ipam.Caller{NSID: ipam.NoNSID, Adding: true}
-	}
-	taken := s.View.Holders(n.Name, s.Pool.LiveCheck)
-	for _, l := range s.Preview(ipam.Policy{}).Leases {
+	leases := s.Preview(ipam.Policy{}).Leases
+	leased := map[netip.Addr]bool{}
+	for _, l := range leases {
 		for _, addr := range l.Addrs {
-			taken[addr] = nil
+			leased[addr] = true
 		}
 	}
-	_, refusal := s.Pool.Pick(ipam.Request{}, func(addr netip.Addr) bool {
-		_, found := taken[addr]
-		return found
-	})
-	if refusal != nil {
-		return refusal
+	isLeased := func(addr netip.Addr) bool { return leased[addr] }
+	d := ipam.Decision{Step: ipam.Wait, Next: ipam.Add{Network: n.Name, Pool: s.Pool}}
+	for d.Step == ipam.Wait { // with no pause, since nothing is looked at again
+		d = d.Next.Decide(ipam.Ledger{Leased: isLeased, Recorded: isLeased, Judge: s.Judge, Leases: leases})
+	}
+	if d.Step == ipam.Refuse {
+		return d.Refusal
 	}
 	return nil
 }

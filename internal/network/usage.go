@@ -20,15 +20,17 @@ type Usage struct {
 	Set            ipam.RangeSet
 	Capacity, Free *big.Int // of addresses that can be picked
 	Leased         map[ipam.State]int
+	Presumed       int // of the unknown, those that an ADD would take over
 	Other          int // not leased, but in use by the node or another network
 }
 
-// Share returns how much of the capacity is not free, from 0 to 1.
+// Share returns how much of the capacity no ADD could have, from 0 to 1.
 func (u Usage) Share() float64 {
 	if u.Capacity.Sign() == 0 {
 		return 1
 	}
-	share, _ := new(big.Rat).SetFrac(new(big.Int).Sub(u.Capacity, u.Free), u.Capacity).Float64()
+	available := new(big.Int).Add(u.Free, big.NewInt(int64(u.Presumed)))
+	share, _ := new(big.Rat).SetFrac(new(big.Int).Sub(u.Capacity, available), u.Capacity).Float64()
 	return share
 }
 
@@ -61,9 +63,12 @@ func (r *Report) Usage(network string) []Usage {
 	}
 	unleased := r.View.Holders(network, r.Pool.LiveCheck)
 	for _, l := range r.Leases {
-		state := r.Judge.Verdict(l).State
+		v := r.Judge.Verdict(l)
 		for _, addr := range l.Addrs {
-			take(addr).Leased[state]++
+			u := take(addr)
+			if u.Leased[v.State]++; v.Presumed && r.Pool.Offers(addr) {
+				u.Presumed++
+			}
 			delete(unleased, addr)
 		}
 	}

@@ -69,6 +69,8 @@ func (c *call) del() error {
 	if err != nil {
 		return err
 	}
+	args, _ := netconf.ParseArgs(c.args) // they cannot fail a teardown
+	c.NamesPod = args.Pod != ""
 	return c.network(conf).Delete(c.Attachment)
 }
 

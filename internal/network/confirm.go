@@ -1,0 +1,92 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/host-ledger/host-ledger/ipam"
+	"github.com/host-ledger/host-ledger/store"
+)
+
+func (t *turn) startScan() {
+	if t.Pool.LiveCheck != ipam.CheckOff {
+		t.scan = t.host.StartScan(t.Grants)
+	}
+}
+
+// finishScan returns an empty view if there is no scan. Which interface has an
+// address is looked up only if the caller's sandbox shows one of the pool's.
+func (t *turn) finishScan() (*ipam.View, error) {
+	scan := t.scan
+	if t.scan = nil; scan == nil {
+		return t.host.EmptyView(), nil
+	}
+	view, err := scan.Finish()
+	if err != nil {
+		return nil, fmt.Errorf("check the pick against the kernel: %w", err)
+	}
+	if view.Blind != "" {
+		t.warn("the pick was not checked against the pods: %s", view.Blind)
+	}
+	own := t.Lease.Evidence.NSID
+	view.Caller = &ipam.Caller{Owner: t.Owner, NSID: own}
+	if slices.ContainsFunc(view.Sandboxes, func(s ipam.Sandbox) bool { return s.NSID == own && slices.ContainsFunc(s.Addrs, t.Pool.Contains) }) {
+		view.Caller = t.caller()
+	}
+	return view, nil
+}
+
+// confirm turns a Take into an Answer or a Yield, unless it has failed already.
+func (t *turn) confirm(failure error) error {
+	if failure != nil || t.Step != ipam.Take {
+		_, _ = t.finishScan() // only to have the host to itself again
+		return failure
+	}
+	for {
+		view, err := t.finishScan()
+		if err != nil {
+			return err
+		}
+		if t.Decision = t.Confirm(view); t.Step != ipam.Wait {
+			break
+		}
+		time.Sleep(t.Pause)
+		t.startScan()
+	}
+	if t.gone() {
+		return ErrAbandoned
+	}
+	return nil
+}
+
+// giveBack undoes what the turn took, after a failure or with none to yield.
+func (t *turn) giveBack(failure error) {
+	if len(t.Fresh) == 0 {
+		return
+	}
+	_, kept := t.GiveBack(t.Lease)
+	reason := t.Why
+	if failure == nil {
+		t.stamp(kept) // at once, because a racer may be waiting to see it go
+	} else {
+		reason = failure.Error()
+	}
+	patient := *t.call // it owes this even if its caller has gone, or its time is up
+	patient.gone, patient.LockTimeout = nil, max(t.LockTimeout, time.Second)
+	err := patient.withLedger(func(st *store.Store) error {
+		return st.Transact(func(tx *store.Tx) error {
+			held, _ := tx.LeaseOf(t.Owner)
+			taken, kept := t.GiveBack(held)
+			t.stamp(kept)
+			return release(st, tx, ipam.Change{Lease: taken, Cause: ipam.Withdrawn, Reason: reason})
+		})
+	})
+	if err != nil {
+		t.warn("could not give back %v: %v", t.Fresh, err)
+		if !errors.Is(failure, ErrAbandoned) { // or a retry may have answered them by now
+			t.stamp(kept)
+		}
+	}
+}
