@@ -56,6 +56,7 @@ func TestDelNeedsOnlyTheAttachment(t *testing.T) {
 		"usePodCidr":       func(net *Network, _ *Pod) { net.IPAM.Ranges, net.IPAM.Subnet = nil, "usePodCidr" },
 		"other ranges":     func(net *Network, _ *Pod) { *net = net.WithSubnets("10.9.0.0/24") },
 		"bad keys":         func(net *Network, _ *Pod) { net.IPAM.LiveCheck, net.IPAM.Exclude = "maybe", []string{"x"} },
+		"a bad reclaim":    func(net *Network, _ *Pod) { net.IPAM.Reclaim = "always" },
 		"no resolv.conf":   func(net *Network, _ *Pod) { net.IPAM.ResolvConf = "/run/absent" },
 		"garbled CNI_ARGS": func(_ *Network, pod *Pod) { pod.Args = "IP=x;=;y" },
 		"no namespace":     func(_ *Network, pod *Pod) { pod.NetNS = "" },

@@ -2,6 +2,7 @@
 package node_test
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -12,7 +13,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -238,12 +238,13 @@ func writeFile(n *Node, path, content string) string {
 
 // writeOldRecord leaves a record as host-local would have before this boot.
 func writeOldRecord(n *Node, net Network, addr, content string) {
-	longAgo := time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC)
-	n.Must(os.Chtimes(writeFile(n, filepath.Join(net.Dir(), addr), content), longAgo, longAgo))
+	writeFile(n, filepath.Join(net.Dir(), addr), content)
+	dateRecord(n, net, addr, beforeTheBoot())
 }
 
 // configure writes the network where gc and recover look for configs, and returns the flag that names the folder.
 func configure(n *Node, net Network) string {
+	net.Type = cmp.Or(net.Type, net.IPAM.Type) // a config with no type is invalid
 	writeFile(n, "/run/net.d/"+net.Name+".conf", string(net.JSON()))
 	return "--conf-dir=/run/net.d"
 }

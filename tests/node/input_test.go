@@ -88,6 +88,7 @@ func badValues() []badInput {
 		{name: "null request", top: `"runtimeConfig": {"ips": [null]}`, mentions: mention("ips")},
 		{name: "null route", ipam: `"routes": [null]`, mentions: mention("routes")},
 		{name: "liveCheck", ipam: `"liveCheck": "Node"`, mentions: mention("liveCheck", "Node")},
+		{name: "reclaim", ipam: `"reclaim": "always"`, mentions: mention("ipam.reclaim", "always")},
 		{name: "statusWhenFull", ipam: `"statusWhenFull": "error"`, mentions: mention("statusWhenFull", "error")},
 		{name: "lockTimeout", ipam: `"lockTimeout": "30"`, mentions: mention("lockTimeout", "30")},
 		{name: "negative lockTimeout", ipam: `"lockTimeout": "-1s"`, mentions: mention("lockTimeout", "-1s")},

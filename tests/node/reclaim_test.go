@@ -51,7 +51,8 @@ func TestGCReleasesTheDeadAndSaysWhy(t *testing.T) {
 		n.Pod("heir to its nsid and inode")
 		wantState(t, n, "dead", pods[1])
 		wantUnchanged(t, n, func() { wantMention(t, n.MustCLI("gc", "--dry-run"), "10.0.0.3") })
-		wantMention(t, n.MustCLI("gc"), "10.0.0.3", "fd00::3", "stamp")
+		reason := n.List()[1].Reason
+		wantMention(t, n.MustCLI("gc"), "10.0.0.3", "fd00::3", reason)
 		wantHolders(t, n, net, pods[0], pods[2])
 		wantUnchanged(t, n, func() { n.List() })
 		wantQuietPass(t, n)

@@ -63,6 +63,7 @@ func TestALeaseThatCannotBeStampedStillLastsAsLongAsItsSandbox(t *testing.T) {
 			onNode(t, func(n *Node) {
 				net, pod := n.Network("pods", single).Via(testnode.Macvlan), n.Pod("web")
 				obstruct(&net, pod)
+				pod.AddAltNames(foreignNames(15)...) // so there is no room beside the alias either
 				alias := pod.Stamp()
 				net.MustAdd(pod)
 				net.MustDel(pod)
@@ -71,6 +72,8 @@ func TestALeaseThatCannotBeStampedStillLastsAsLongAsItsSandbox(t *testing.T) {
 				wantState(t, n, "alive", pod)
 
 				pod.Flush()
+				wantState(t, n, "alive", pod) // its path still opens to the namespace that it was made for
+
 				pod.Hide()
 				wantQuietPass(t, n)
 				wantState(t, n, "unknown", pod)
