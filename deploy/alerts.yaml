@@ -63,6 +63,14 @@ groups:
           summary: The ledger of {{ $labels.network }} on {{ $labels.instance }} was damaged, and has been rebuilt.
           description: host-ledger status gives the cause. Check the disk.
 
+      - alert: HostLedgerStateLost
+        expr: time() - host_ledger_last_state_loss_timestamp_seconds < 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: The state of {{ $labels.network }} on {{ $labels.instance }} was lost while pods ran.
+          description: Their leases are back. Run host-ledger doctor there, restore any reservations, and put /var/lib/cni on a lasting mount.
+
       - alert: HostLedgerBlind
         expr: host_ledger_blind == 1
         for: 30m

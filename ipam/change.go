@@ -3,7 +3,7 @@ package ipam
 // An Action is one kind of change to a network's state.
 type Action string
 
-// The actions. Plans hold all but Allocate and Rebuild, which only the history has.
+// The actions. Plans hold all but Allocate, Rebuild, Loss and Refused, which only the history has.
 const (
 	Allocate     Action = "allocate"
 	Import       Action = "import"
@@ -13,6 +13,8 @@ const (
 	WriteRecord  Action = "write-record"
 	RemoveRecord Action = "remove-record"
 	Rebuild      Action = "rebuild" // a damaged ledger was set aside
+	Loss         Action = "loss"    // the ledger and the records were found gone while pods ran
+	Refused      Action = "refuse"  // an ADD failed
 )
 
 // A Cause says in one word why a lease was released or an ADD refused.
@@ -43,6 +45,6 @@ type Change struct {
 	// Lease is the lease as it becomes. For a release or a record, it holds
 	// just the addresses concerned.
 	Lease  Lease
-	Cause  Cause // of a release
+	Cause  Cause // of a release or a refusal
 	Reason string
 }

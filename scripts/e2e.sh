@@ -31,7 +31,7 @@ apt_install() {
 ((EUID == 0)) || fail "containerd and kubelet need root"
 
 missing=()
-for need in containerd:containerd runc:runc podman:podman iptables:iptables ip:iproute2 rpm:rpm git:git /usr/lib/cni/portmap:containernetworking-plugins systemd-analyze:systemd; do
+for need in containerd:containerd runc:runc podman:podman iptables:iptables ip:iproute2 rpm:rpm git:git jq:jq logrotate:logrotate /usr/lib/cni/portmap:containernetworking-plugins systemd-analyze:systemd; do
 	command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
 done
 if ((${#missing[@]})); then

@@ -40,7 +40,10 @@ func (s *Store) Create(cause error) error {
 	if err != nil {
 		return err
 	}
-	var state State
+	var (
+		state  State
+		events []Event
+	)
 	if len(aside) > 0 {
 		state.Counts.Rebuilds = aside[len(aside)-1]
 	}
@@ -48,10 +51,11 @@ func (s *Store) Create(cause error) error {
 		state.Counts.Rebuilds++
 		state.LastRebuild = time.Now()
 		state.RebuildReason = cause.Error() + "; it is kept as " + damagedName(state.Counts.Rebuilds)
+		events = []Event{{state.LastRebuild, ipam.Change{Action: ipam.Rebuild, Reason: state.RebuildReason}}}
 	}
 
 	// bbolt's own creation is not crash-safe, so only a finished file gets the name.
-	if err := s.writeDraft(state); err != nil {
+	if err := s.writeDraft(state, events); err != nil {
 		_ = s.dir.remove(draftFile)
 		return err
 	}
@@ -63,7 +67,11 @@ func (s *Store) Create(cause error) error {
 			_ = s.dir.remove(damagedName(n)) // one too many does no harm
 		}
 	}
-	return s.dir.rename(draftFile, ledgerFile)
+	if err := s.dir.rename(draftFile, ledgerFile); err != nil {
+		return err
+	}
+	s.publish(events)
+	return nil
 }
 
 func (s *Store) makeLedgerFolder() error {
@@ -80,7 +88,7 @@ func (s *Store) makeLedgerFolder() error {
 	return s.dir.wrap("mkdir", ledgerFolder, unix.Mkdirat(s.dir.fd, ledgerFolder, 0o700))
 }
 
-func (s *Store) writeDraft(state State) error {
+func (s *Store) writeDraft(state State, events []Event) error {
 	if err := s.dir.remove(draftFile); errors.Is(err, unix.EISDIR) {
 		_ = os.RemoveAll(s.dir.path(draftFile)) // a failure shows in the next step
 	} else if err != nil {
@@ -106,8 +114,8 @@ func (s *Store) writeDraft(state State) error {
 	err = db.Update(func(bolt *bbolt.Tx) error {
 		return catch(func() {
 			tx := &Tx{store: s, bucket: must(bolt.CreateBucket(bucketName(formatVersion))), whole: true, State: state, touched: true}
-			if state.RebuildReason != "" {
-				tx.log(ipam.Change{Action: ipam.Rebuild, Reason: state.RebuildReason})
+			for _, e := range events {
+				tx.log(e)
 			}
 			tx.finish()
 		})

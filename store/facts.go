@@ -16,6 +16,7 @@ import (
 // carry the fingerprint of the value that they belong to, and are void beside any other.
 const (
 	rosterKind     = 'j' // right behind the state, and written in its page
+	lossKind       = 'k'
 	leaseFactsKind = 'm'
 	poolFactsKind  = 'q'
 )
@@ -38,9 +39,11 @@ const (
 	turnsTag
 	calledTag
 	originTag
+	foundTag
 )
 
 func rosterKey() []byte    { return []byte{rosterKind} }
+func lossKey() []byte      { return []byte{lossKind} }
 func poolFactsKey() []byte { return []byte{poolFactsKind} }
 
 func leaseFactsKey(leaseKey []byte) []byte {

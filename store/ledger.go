@@ -90,6 +90,7 @@ func (s *Store) Transact(fn func(*Tx) error) error {
 		tx.load()
 		if result = fn(tx); result == nil {
 			s.conclude(tx)
+			s.publish(tx.events)
 		}
 	})
 	if err == nil {

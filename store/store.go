@@ -43,6 +43,9 @@ type Options struct {
 	// OnProgress, if set, is called now and then while the queue for the lock
 	// moves and while this store does long work. Any goroutine may call it.
 	OnProgress func()
+	// OnEvent, if set, is told of each event of the history once it has been
+	// committed. The lock is held meanwhile.
+	OnEvent func(Event)
 }
 
 // OpenWith creates the folder if need be and takes its lock.

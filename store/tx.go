@@ -64,6 +64,7 @@ type Tx struct {
 	pages   *pageFile
 	whole   bool              // every page has been checked
 	writes  map[string][]byte // sealed values by key, not yet given to bbolt; nil deletes
+	events  []Event           // that it has added to the history
 	touched bool
 	durable bool
 	grows   bool // it has stored a lease
@@ -179,13 +180,16 @@ func (tx *Tx) Apply(c ipam.Change) {
 	case ipam.Observe:
 		tx.take(c.Lease)
 		return
+	case ipam.Loss, ipam.Refused:
+		tx.note(c)
+		return
 	default:
 		return
 	}
 	if c.Lease.Reserved {
 		tx.Durable()
 	}
-	tx.log(c)
+	tx.log(Event{time.Now(), c})
 }
 
 // CountRefusal notes that an ADD was refused.
@@ -245,9 +249,12 @@ func (tx *Tx) free(addrs []netip.Addr) (freed uint64) {
 	return freed
 }
 
-func (tx *Tx) log(c ipam.Change) {
+func (tx *Tx) log(e Event) {
 	s := &tx.State
-	tx.put(eventKey(s.nextEvent), encodeEvent(Event{time.Now(), c}))
+	tx.put(eventKey(s.nextEvent), encodeEvent(e))
+	if tx.store.options.OnEvent != nil {
+		tx.events = append(tx.events, e)
+	}
 	s.nextEvent++
 	if s.nextEvent-s.firstEvent <= maxEvents {
 		return

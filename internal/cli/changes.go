@@ -10,7 +10,7 @@ import (
 type change struct {
 	Network string      `json:"network"`
 	Action  ipam.Action `json:"action"`
-	Address netip.Addr  `json:"address,omitzero"` // a rebuild has none
+	Address netip.Addr  `json:"address,omitzero"` // a rebuild, a loss and a refusal have none
 	owner
 	Cause  ipam.Cause `json:"cause,omitempty"`
 	Reason string     `json:"reason"`
@@ -26,7 +26,7 @@ func changesOf(name string, steps ...ipam.Change) (changes []change) {
 		switch c.Action {
 		case ipam.Observe, ipam.RemoveRecord:
 			continue
-		case ipam.Rebuild:
+		case ipam.Rebuild, ipam.Loss, ipam.Refused:
 			addrs = []netip.Addr{{}}
 		}
 		for _, addr := range addrs {
@@ -47,6 +47,8 @@ func (t *tool) printChanges(changes []change, dryRun bool) error {
 			t.say("%s: %s %s", c.Network, verbFor(c.Action, dryRun), c.File)
 		case ownerless:
 			t.say("%s: %s has no owner: %s", c.Network, c.File, c.Reason)
+		case ipam.Loss:
+			t.say("%s: its state was lost: %s", c.Network, c.Reason)
 		default:
 			t.say("%s: %s %s of %s: %s", c.Network, verbFor(c.Action, dryRun), c.Address, c.owner, c.Reason)
 		}
@@ -57,10 +59,12 @@ func (t *tool) printChanges(changes []change, dryRun bool) error {
 func verbFor(action ipam.Action, dryRun bool) string {
 	would, did := "would "+string(action), string(action)+"ed"
 	switch action {
-	case ipam.Allocate, ipam.Release:
+	case ipam.Allocate, ipam.Release, ipam.Refused:
 		did = string(action) + "d"
 	case ipam.Rebuild:
 		did = "rebuilt"
+	case ipam.Loss:
+		did = "lost"
 	case ipam.WriteRecord:
 		would, did = "would write the record", "wrote the record"
 	case removeLedger:

@@ -40,9 +40,9 @@ func (t *tool) historyCommand() *cobra.Command {
 	cmd := t.withNetworkFlag(&cobra.Command{
 		Use:   "history [ADDRESS|CONTAINER|POD]",
 		Short: "Show who had an address, and why it was released",
-		Long: `Show the allocations, recoveries and releases, oldest first; or with --at, who held
-the addresses at one time. Each ledger keeps about its last 10,000 events. It
-changes nothing.
+		Long: `Show the allocations, recoveries, releases and refusals, oldest first; or with --at,
+who held the addresses at one time. Each ledger keeps about its last 10,000 events.
+It changes nothing.
 
 A time is 03:12, "2026-01-31 03:12" or 2026-01-31T03:12:00Z, or how long ago, such
 as 10m or 2d. Times are local, as TZ says.`,

@@ -25,6 +25,8 @@ type networkStatus struct {
 	Rebuilds      uint64      `json:"rebuilds"`
 	LastRebuild   time.Time   `json:"lastRebuild,omitzero"`
 	RebuildReason string      `json:"rebuildReason,omitempty"`
+	LastStateLoss time.Time   `json:"lastStateLoss,omitzero"`
+	StateLost     bool        `json:"stateLost,omitempty"` // and no pass has run since
 	Duplicates    int         `json:"duplicates"`
 	RangeSets     []setStatus `json:"rangeSets"`
 }
@@ -88,6 +90,7 @@ func (s *surveyed) status() networkStatus {
 	status := networkStatus{
 		Network: s.Name, DataDir: s.DataDir, Ledger: "ok", LastPass: state.LastPass.UTC(),
 		Rebuilds: state.Counts.Rebuilds, LastRebuild: state.LastRebuild.UTC(), RebuildReason: state.RebuildReason,
+		LastStateLoss: s.snapshot.LastLoss.UTC(), StateLost: s.report.FindsLoss(),
 		Duplicates: len(s.duplicates), RangeSets: []setStatus{},
 	}
 	if errors.Is(s.snapshot.LedgerErr, store.ErrDamaged) {
@@ -148,6 +151,12 @@ func (s networkStatus) notes() (notes []string) {
 	}
 	if s.Duplicates > 0 {
 		notes = append(notes, fmt.Sprintf("addresses in more than one namespace: %d; doctor names them", s.Duplicates))
+	}
+	if s.StateLost {
+		notes = append(notes, "its state has been lost while pods ran; recover --runtime-cache puts back what it can")
+	}
+	if !s.LastStateLoss.IsZero() {
+		notes = append(notes, "its state was found lost "+when(s.LastStateLoss)+"; the reservations and the history from before then are gone")
 	}
 	if !s.LastRebuild.IsZero() {
 		notes = append(notes, fmt.Sprintf("rebuilt %s: %s", when(s.LastRebuild), s.RebuildReason))

@@ -8,11 +8,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/host-ledger/host-ledger/internal/printable"
 	"github.com/host-ledger/host-ledger/ipam"
 )
 
@@ -44,21 +44,12 @@ func (t *tool) say(format string, args ...any) {
 	fmt.Fprintln(t.out, escape(fmt.Sprintf(format, args...)))
 }
 
-// printJSON also escapes the unprintable characters that JSON allows raw, such as U+009B.
 func printJSON[T any](t *tool, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
 	}
-	for _, r := range string(data) + "\n" {
-		if r == '\n' || strconv.IsPrint(r) {
-			_, _ = t.out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(t.out, `\u%04x`, unit)
-		}
-	}
+	fmt.Fprintf(t.out, "%s\n", printable.JSON(data))
 	return nil
 }
 

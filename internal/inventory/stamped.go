@@ -68,7 +68,7 @@ func (n *Network) complete(known []netconf.Config) {
 		return c.Name != n.Name || !sameFolder(c.DataDir, n.DataDir)
 	})
 	if i := slices.IndexFunc(known, func(c netconf.Config) bool { return len(c.Pool.Sets) > 0 }); i >= 0 {
-		n.Delegated = known[i].Pool
+		n.Delegated, n.Routes, n.LogFile = known[i].Pool, known[i].Routes, known[i].LogFile
 		if !hasLedger(n.Config) {
 			n.Pool = n.Delegated
 		}

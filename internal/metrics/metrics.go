@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/host-ledger/host-ledger/internal/doctor"
 	"github.com/host-ledger/host-ledger/internal/network"
@@ -55,6 +56,7 @@ func Gather(version string, notInEffect []doctor.Finding, readings []Reading) []
 		g.addHealth(r)
 		if r.Snapshot.LedgerErr == nil {
 			g.addState(r.Snapshot.State)
+			g.addLoss(r.Snapshot.LastLoss)
 		}
 	}
 	return g.families
@@ -105,6 +107,10 @@ func (g *gatherer) addState(s store.State) {
 	if !s.LastPass.IsZero() {
 		g.gauge("last_pass_timestamp_seconds", "When the last recovery pass ran.", float64(s.LastPass.Unix()))
 	}
+}
+
+func (g *gatherer) addLoss(found time.Time) {
+	g.gauge("last_state_loss_timestamp_seconds", "When the state was found lost while pods ran; 0 if never.", float64(max(found.Unix(), 0)))
 }
 
 func (g *gatherer) gauge(name, help string, value float64, labels ...string) {

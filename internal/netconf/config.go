@@ -36,7 +36,8 @@ type Config struct {
 	Pool              ipam.Pool // has no sets if the config has no ranges
 	LockTimeout       time.Duration
 	RequirePersistent bool
-	FailWhenFull      bool // of STATUS
+	FailWhenFull      bool   // of STATUS
+	LogFile           string // empty for none
 
 	Wanted     []netip.Addr // by args.cni.ips and the ips capability
 	Routes     []*types.Route
@@ -101,6 +102,7 @@ type ipamKeys struct {
 	Routes            json.RawMessage `json:"routes"`
 	Exclude           json.RawMessage `json:"exclude"`
 	DataDir           string          `json:"dataDir"`
+	LogFile           string          `json:"logFile"`
 	ResolvConf        string          `json:"resolvConf"`
 	LiveCheck         string          `json:"liveCheck"`
 	Reclaim           string          `json:"reclaim"`
@@ -167,6 +169,9 @@ func (d *Document) Location() (Config, error) {
 	if ipam.Reclaim(keys.Reclaim) == ipam.ReclaimProven {
 		c.Pool.Reclaim = ipam.ReclaimProven
 	}
+	if filepath.IsAbs(keys.LogFile) && !strings.ContainsRune(keys.LogFile, 0) {
+		c.LogFile = keys.LogFile
+	}
 	if check := ipam.LiveCheck(keys.LiveCheck); check == ipam.CheckNetwork || check == ipam.CheckOff {
 		c.Pool.LiveCheck = check
 	}
@@ -204,6 +209,8 @@ func (k *ipamKeys) check(c Config) error {
 		return invalid("the network name is over the limit of %d bytes (name: %s)", MaxName, Quote(c.Name))
 	case strings.ContainsRune(k.DataDir, 0):
 		return invalid("invalid path (ipam.dataDir: %s)", Quote(k.DataDir))
+	case k.LogFile != c.LogFile:
+		return invalid("ipam.logFile must be an absolute path, not %s", Quote(k.LogFile))
 	case k.LiveCheck != "" && k.LiveCheck != string(c.Pool.LiveCheck):
 		return invalid(`ipam.liveCheck must be "node", "network" or "off", not %s`, Quote(k.LiveCheck))
 	case k.Reclaim != "" && k.Reclaim != string(c.Pool.Reclaim):

@@ -45,6 +45,7 @@ var badConfigs = []struct {
 	{withIPAM(`"exclude": [` + strings.Repeat(`"10.0.0.1",`, maxItems) + `"10.0.0.1"]`), 7, "ipam.exclude has more entries than the limit of 4096"},
 	{withIPAM(`"routes": [null]`), 7, "a route needs a dst (ipam.routes[0]"},
 	{withIPAM(`"liveCheck": "Node"`), 7, `ipam.liveCheck must be "node", "network" or "off", not "Node"`},
+	{withIPAM(`"logFile": "pods.log"`), 7, `ipam.logFile must be an absolute path, not "pods.log"`},
 	{withIPAM(`"lockTimeout": "30"`), 7, `ipam.lockTimeout must be a positive duration such as "30s", not "30"`},
 	{withIPAM(`"statusWhenFull": "no"`), 7, `ipam.statusWhenFull must be "ok" or "fail", not "no"`},
 }

@@ -32,17 +32,18 @@ type AddRequest struct {
 
 // Add leases one address from each range set. It answers only once the kernel
 // has shown that nothing else holds them. Package ipam makes every decision.
-func (n Network) Add(req AddRequest) ([]ipam.Grant, error) {
+func (n Network) Add(req AddRequest) (grants []ipam.Grant, err error) {
+	c := n.begin()
+	defer c.end()
+	defer func() { c.hearFailure(req, err) }()
 	if err := n.checkPersistent(); err != nil {
 		return nil, err
 	}
-	c := n.begin()
-	defer c.end()
 	add, err := c.prepare(req)
 	if err != nil {
 		return nil, err
 	}
-	grants, err := c.add(add)
+	grants, err = c.add(add)
 	if err != nil && c.stamps() && len(c.stamped()) == 0 {
 		c.unstamp(c.sandbox) // its mark
 	}
@@ -63,7 +64,7 @@ func (c *call) add(add ipam.Add) ([]ipam.Grant, error) {
 		case t.Step == ipam.Answer:
 			return t.Grants, nil
 		case t.Step == ipam.Refuse:
-			return nil, c.withHint(t.Refusal)
+			return nil, t.Refusal
 		case t.Step == ipam.Wait:
 			time.Sleep(t.Pause)
 		case time.Now().After(deadline):
@@ -120,15 +121,15 @@ func (c *call) intrudes() bool {
 // stamps reports whether the ADD writes to its sandbox's stamp.
 func (c *call) stamps() bool { return c.watched() && c.adding }
 
-func (c *call) withHint(r *ipam.Refusal) error {
+// hint adds the command that shows who fills a pool.
+func (c *call) hint(r *ipam.Refusal) {
 	if r.Cause != ipam.Full {
-		return r
+		return
 	}
 	r.Detail += "; see: host-ledger list " + c.Name
 	if c.DataDir != netconf.DefaultDataDir {
 		r.Detail += " --data-dir " + c.DataDir
 	}
-	return r
 }
 
 // A turn is one time round an ADD's loop.
@@ -164,7 +165,8 @@ func (t *turn) decide(st *store.Store, add ipam.Add) error {
 		case ipam.Take:
 			return t.take(st, tx)
 		case ipam.Refuse:
-			tx.CountRefusal(d.Refusal.Cause)
+			t.hint(d.Refusal)
+			noteRefusal(tx, add.Lease, d.Refusal)
 		}
 		return nil
 	})

@@ -3,6 +3,8 @@ package network
 import (
 	"errors"
 	"io/fs"
+	"slices"
+	"time"
 
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
@@ -15,6 +17,7 @@ type Snapshot struct {
 	LedgerErr error
 	Pool      ipam.Pool
 	State     store.State
+	LastLoss  time.Time // zero if the state was never found lost
 	Leases    []ipam.Lease
 	Records   []ipam.Record
 	View      *ipam.View
@@ -22,12 +25,16 @@ type Snapshot struct {
 }
 
 func (s *Snapshot) copyLedger(tx *store.Tx) {
-	s.Leases, s.Pool, s.State = tx.Leases(), tx.Pool(), tx.State
+	s.Leases, s.Pool, s.State, s.LastLoss = tx.Leases(), tx.Pool(), tx.State, tx.LastLoss()
 }
 
 // Preview returns what a recovery pass would do.
 func (s *Snapshot) Preview(policy ipam.Policy) *Report {
-	return &Report{Plan: s.Judge.Plan(s.Leases, s.Records, policy), Pool: s.Pool, View: s.View, Judge: s.Judge}
+	plan := s.Judge.Plan(s.Leases, s.Records, policy)
+	if loss, found := s.lossIn(plan); found {
+		plan.Changes = slices.Insert(plan.Changes, 0, loss)
+	}
+	return &Report{Plan: plan, Pool: s.Pool, View: s.View, Judge: s.Judge}
 }
 
 // Inspect takes a snapshot. It changes no file, and holds the lock only while

@@ -34,8 +34,9 @@ type Attachment struct {
 // A call is one use of a network.
 type call struct {
 	Network
-	host   *kernel.Host
-	opened []*kernel.Namespace
+	host    *kernel.Host
+	opened  []*kernel.Namespace
+	journal *journal
 
 	Attachment
 	sandbox *kernel.Namespace // nil unless the call is about a real one
@@ -44,7 +45,9 @@ type call struct {
 	gone    func() bool       // reports whether its caller has gone; may be nil
 }
 
-func (n Network) begin() *call { return &call{Network: n, host: kernel.OpenHost()} }
+func (n Network) begin() *call {
+	return &call{Network: n, host: kernel.OpenHost(), journal: new(journal)}
+}
 
 // enter opens the attachment's sandbox, if it has one. It reports whether the
 // path leads to the node's own namespace instead.
@@ -73,6 +76,7 @@ func (c *call) end() {
 		ns.Close()
 	}
 	c.host.Close()
+	c.writeLog()
 }
 
 func (c *call) warn(format string, args ...any) {
@@ -166,7 +170,7 @@ func (c *call) overdue(state store.State) bool {
 
 // open takes the network's lock.
 func (c *call) open(readOnly bool) (*store.Store, error) {
-	return store.OpenWith(c.Dir(), store.Options{ReadOnly: readOnly, Patience: c.LockTimeout, Gone: c.gone})
+	return store.OpenWith(c.Dir(), store.Options{ReadOnly: readOnly, Patience: c.LockTimeout, Gone: c.gone, OnEvent: c.listener()})
 }
 
 // maxRestarts bounds how often a call starts over because its folder was deleted under it.

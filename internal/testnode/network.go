@@ -61,6 +61,7 @@ type IPAM struct {
 	LockTimeout       string          `json:"lockTimeout,omitempty"`
 	Sync              string          `json:"sync,omitempty"`
 	RequirePersistent bool            `json:"requirePersistent,omitempty"`
+	LogFile           string          `json:"logFile,omitempty"`
 	StatusWhenFull    string          `json:"statusWhenFull,omitempty"`
 }
 

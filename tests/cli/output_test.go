@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/http"
 	"os"
 	"os/exec"
@@ -141,5 +142,23 @@ func get(ts *testscript.TestScript, _ bool, args []string) {
 		} else if time.Now().After(deadline) {
 			ts.Fatalf("the last answer was %s (%v)", body, err)
 		}
+	}
+}
+
+// sameEvents ARRAY LINES checks that a file of JSON lines has the objects of a JSON array, but for a refusal's time.
+func sameEvents(ts *testscript.TestScript, _ bool, args []string) {
+	var want, got []map[string]string
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile(args[0])), &want))
+	for line := range strings.Lines(ts.ReadFile(args[1])) {
+		got = append(got, nil)
+		ts.Check(json.Unmarshal([]byte(line), &got[len(got)-1]))
+	}
+	for _, e := range slices.Concat(want, got) {
+		if e["action"] == "refuse" {
+			delete(e, "time")
+		}
+	}
+	if !slices.EqualFunc(want, got, maps.Equal) {
+		ts.Fatalf("the lines are\n%v\nwant\n%v", got, want)
 	}
 }

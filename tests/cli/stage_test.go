@@ -42,6 +42,7 @@ func (s *stage) commands() map[string]command {
 		"fingerprint": fingerprint,
 		"await":       await,
 		"get":         get,
+		"sameEvents":  sameEvents,
 	}
 }
 
