@@ -122,19 +122,3 @@ func (j *Judge) seesEveryLink() bool {
 		return slices.ContainsFunc(s.Links, func(l Link) bool { return l.Port.Veth && slices.ContainsFunc(l.Addrs, j.pool.Contains) })
 	})
 }
-
-// Unprotected reports whether a lease's sandbox runs, or may, with no stamp to
-// tell of it after a loss of the data directory.
-func (j *Judge) Unprotected(l Lease) bool {
-	s, _ := j.view.sandbox(l.Evidence.NSID)
-	if l = j.withKind(l); l.Reserved || j.pool.LiveCheck == CheckOff {
-		return false
-	}
-	v := j.Verdict(l)
-	if v.State == Alive {
-		// A pass stamps what it finds, so only a stamp that an ADD could not write is missed.
-		return l.Origin == Allocated && j.located(l) && !j.evidenceIn(s, l.Owner).Stamped
-	}
-	mayBeVM := l.recordAlone() && v.State == Unknown && j.hiding.couldHide(l)
-	return mayBeVM || v.doubt == hiddenHere
-}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/host-ledger/host-ledger/internal/doctor"
+	"github.com/host-ledger/host-ledger/internal/inventory"
 )
 
 const (
@@ -44,10 +45,10 @@ func (t *tool) doctor(names []string) error {
 	if err != nil {
 		return err
 	}
-	inv.Networks = t.choose(inv, names, hostLocalToo)
+	networks := t.choose(inv, names, hostLocalToo)
 	path, err := t.existingPath()
 	t.fail(err)
-	findings := t.examine(t.rollout(inv, path))
+	findings := t.examine(t.rollout(inv, path), networks)
 	t.failed = t.failed || len(findings) > 0
 	if t.json {
 		return printArray(t, findings)
@@ -55,18 +56,18 @@ func (t *tool) doctor(names []string) error {
 	for _, f := range findings {
 		t.printFinding(f)
 	}
-	t.say("%s in %s and %s.", plural(len(findings), "finding"), plural(len(inv.Networks), "network"), plural(len(inv.Files), "config file"))
+	t.say("%s in %s and %s.", plural(len(findings), "finding"), plural(len(networks), "network"), plural(len(inv.Files), "config file"))
 	return nil
 }
 
-func (t *tool) examine(r doctor.Rollout) []doctor.Finding {
-	for i, n := range r.Networks {
-		r.Networks[i].LockTimeout = cmp.Or(t.scope.lockTimeout, stuckAfter)
+func (t *tool) examine(r doctor.Rollout, networks []inventory.Network) []doctor.Finding {
+	for i, n := range networks {
+		networks[i].LockTimeout = cmp.Or(t.scope.lockTimeout, stuckAfter)
 		if !n.Managed && len(n.Pool.Sets) == 0 {
 			t.warn("%s: no config gives its ranges, so only the addresses that have a record are checked", n.Name)
 		}
 	}
-	return doctor.Examine(r)
+	return doctor.Examine(r, networks)
 }
 
 func (t *tool) printFinding(f doctor.Finding) {

@@ -80,7 +80,8 @@ func (t *tool) report(names []string) error {
 	if err != nil {
 		return err
 	}
-	if inv.Networks = t.choose(inv, names, hostLocalToo); t.failed {
+	networks := t.choose(inv, names, hostLocalToo)
+	if t.failed {
 		return nil
 	}
 	r := bugReport{
@@ -92,8 +93,8 @@ func (t *tool) report(names []string) error {
 	t.fail(err)
 	rollout := t.rollout(inv, path)
 	r.BinDirs, r.Plugins = path, describePrograms(rollout.Programs)
-	t.addNetworks(&r, t.targets(inv, nil, hostLocalToo))
-	r.Findings = append(r.Findings, t.examine(rollout)...)
+	t.addNetworks(&r, t.targets(inv, names, hostLocalToo))
+	r.Findings = append(r.Findings, t.examine(rollout, networks)...)
 	t.collect, t.failed = nil, false
 	return printJSON(t, r)
 }

@@ -6,10 +6,11 @@ import (
 	"slices"
 
 	"github.com/host-ledger/host-ledger/internal/confdir"
+	"github.com/host-ledger/host-ledger/internal/install"
 	"github.com/host-ledger/host-ledger/ipam"
 )
 
-func checkConfigs(files []confdir.File) (all findings) {
+func checkConfigs(files []confdir.File, programs install.Survey) (all findings) {
 	invalid := Finding{
 		Check: InvalidConfig, Problem: "a network config cannot be used",
 		Remedy: "correct the file, or move it out of the folder",
@@ -32,7 +33,7 @@ func checkConfigs(files []confdir.File) (all findings) {
 	all.add(invalid)
 	all.add(unknown)
 	all.add(checkNames(files))
-	all.add(checkOverlaps(files))
+	all.add(checkOverlaps(files, programs))
 	return all
 }
 
@@ -73,16 +74,16 @@ func checkNames(files []confdir.File) Finding {
 	return f
 }
 
-func checkOverlaps(files []confdir.File) Finding {
+func checkOverlaps(files []confdir.File, programs install.Survey) Finding {
 	f := Finding{
-		Check: Overlap, Problem: "networks have overlapping ranges, so host-local can give both one address",
-		Remedy: `give each its own range; or, if they are isolated on purpose, set "liveCheck": "network" in both`,
+		Check: Overlap, Problem: "networks have overlapping ranges, so both can hand out the same address",
+		Remedy: `give each its own range, or switch both to host-ledger. If they are isolated on purpose, set "liveCheck": "network" in both`,
 	}
 	var earlier []confdir.Plugin
 	for _, file := range files {
 		for _, p := range file.Plugins {
 			for _, other := range earlier {
-				if p.Config.Name != other.Config.Name && collide(p.Config.Pool, other.Config.Pool) {
+				if p.Config.Name != other.Config.Name && collide(p, other, programs) {
 					f.Details = append(f.Details, fmt.Sprintf("%s (%s) and %s (%s)", other.Config.Name, other.Path, p.Config.Name, p.Path))
 				}
 			}
@@ -92,7 +93,15 @@ func checkOverlaps(files []confdir.File) Finding {
 	return f
 }
 
-func collide(a, b ipam.Pool) bool {
-	isolated := a.LiveCheck != ipam.CheckNode && b.LiveCheck != ipam.CheckNode
-	return !isolated && slices.ContainsFunc(a.Sets, func(set ipam.RangeSet) bool { return slices.ContainsFunc(b.Sets, set.Overlaps) })
+// collide passes over networks that are isolated on purpose, and over those that avoid each other's addresses.
+func collide(a, b confdir.Plugin, programs install.Survey) bool {
+	isolated := func(p confdir.Plugin) bool { return p.Config.Pool.LiveCheck != ipam.CheckNode }
+	avoidsOthers := func(p confdir.Plugin) bool { return !isolated(p) && programs.Called(p.IPAMType).Ours }
+	if isolated(a) && isolated(b) {
+		return false
+	}
+	if avoidsOthers(a) && avoidsOthers(b) {
+		return false
+	}
+	return slices.ContainsFunc(a.Config.Pool.Sets, func(set ipam.RangeSet) bool { return slices.ContainsFunc(b.Config.Pool.Sets, set.Overlaps) })
 }

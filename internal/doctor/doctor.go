@@ -57,20 +57,20 @@ func (all *findings) add(f Finding) {
 	}
 }
 
-// Examine checks this process, the plugin folder, the configs and the networks.
-func Examine(r Rollout) []Finding {
+// Examine checks this process, the plugin folder, the configs and the given networks.
+func Examine(r Rollout, networks []inventory.Network) []Finding {
 	var all findings
 	inv := r.Inventory
 	all.add(checkProcess())
 	all = append(all, r.CheckNode()...)
-	all.add(checkDataDirs(inv))
-	all = append(all, checkConfigs(inv.Files)...)
-	for _, n := range inv.Networks {
+	all.add(checkDataDirs(networks, inv.DataDir))
+	all = append(all, checkConfigs(inv.Files, r.Programs)...)
+	for _, n := range networks {
 		nw := network.Network{Config: n.Config}
 		if s, err := nw.Inspect(); err == nil {
 			all = append(all, r.CheckNetwork(nw, s, s.Preview(ipam.Policy{KeepAll: true}))...)
 		}
-		all = append(all, checkNetwork(n, inv.Flags())...)
+		all = append(all, checkNetwork(inv, n)...)
 		all = append(all, checkRuntimeCache(inv, n)...)
 	}
 	return all
@@ -86,18 +86,18 @@ func checkProcess() Finding {
 	}
 }
 
-func checkDataDirs(inv *inventory.Inventory) Finding {
+func checkDataDirs(networks []inventory.Network, defaultDir string) Finding {
 	f := Finding{
 		Check: VolatileDataDir, Problem: "the leases can be lost while their pods run, as when the node's container is recreated",
 		Remedy: "keep all of /var/lib/cni, and any other dataDir, on a disk: mount it from the host into the container " +
 			"that runs the runtime. host-ledger survives the loss, but host-local repeats addresses and CHECK needs the runtime's cache",
 	}
 	var dirs []string
-	for _, n := range inv.Networks {
+	for _, n := range networks {
 		dirs = append(dirs, n.DataDir)
 	}
 	if dirs == nil {
-		dirs = []string{inv.DataDir}
+		dirs = []string{defaultDir}
 	}
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
 		// A folder that cannot be looked at is reported with its networks.

@@ -166,16 +166,14 @@ func (r Rollout) bypassed(n network.Network, leases []ipam.Lease) Finding {
 // startedByHostLocal returns the running pods that host-local has served both
 // after a given time and after the last pod that host-ledger served.
 func startedByHostLocal(n network.Network, kept *network.Report, since time.Time) []ipam.Lease {
-	leases := slices.DeleteFunc(slices.Clone(kept.Leases), func(l ipam.Lease) bool {
-		return l.Origin != ipam.Imported || l.Reserved || !l.Since.After(since) || kept.Judge.Verdict(l).State != ipam.Alive
-	})
+	leases := kept.Judge.StartedByHostLocal(kept.Leases, since)
 	if len(leases) == 0 {
 		return nil
 	}
 	history, _ := n.History() // with none, host-ledger has served nobody
 	for _, e := range slices.Backward(history.Events) {
 		if e.Action == ipam.Allocate {
-			return slices.DeleteFunc(leases, func(l ipam.Lease) bool { return !l.Since.After(e.Time) })
+			return kept.Judge.StartedByHostLocal(leases, e.Time)
 		}
 	}
 	return leases

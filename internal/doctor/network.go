@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/big"
 	"net/netip"
 	"slices"
 	"strings"
@@ -17,25 +18,21 @@ import (
 	"github.com/host-ledger/host-ledger/store"
 )
 
-const (
-	// settleTime is how long a call in progress gets to finish before a second look.
-	settleTime = 200 * time.Millisecond
-	// quietTime is how long after its last call a node with no leases still counts as sharing.
-	quietTime = time.Hour
-)
+// settleTime is how long a call in progress gets to finish before a second look.
+const settleTime = 200 * time.Millisecond
 
 // checkNetwork reports only what two looks agree on. The files and the kernel
 // are read at different moments, so a pod that starts or stops between them
 // looks like a fault.
-func checkNetwork(n inventory.Network, flags string) (all findings) {
-	first, err := examine(n, flags)
+func checkNetwork(inv *inventory.Inventory, n inventory.Network) (all findings) {
+	first, err := examine(inv, n)
 	if err != nil {
 		return findings{unreadable(n.Name, err)}
 	} else if len(first) == 0 {
 		return nil
 	}
 	time.Sleep(settleTime)
-	second, err := examine(n, flags)
+	second, err := examine(inv, n)
 	if err != nil {
 		return first
 	}
@@ -71,20 +68,21 @@ func unreadable(name string, err error) Finding {
 	return f
 }
 
-// An examination is one look at a network.
+// An examination is one look at a network. It puts ipam's diagnosis into words.
 type examination struct {
 	*network.Snapshot
+	inv   *inventory.Inventory
 	kept  *network.Report // by a pass that releases nothing
-	args  string          // that lead a command to this network
+	amiss ipam.Diagnosis
 	paths func() map[ipam.NSID]string
 }
 
-func examine(n inventory.Network, flags string) (all findings, err error) {
+func examine(inv *inventory.Inventory, n inventory.Network) (all findings, err error) {
 	s, err := network.Network{Config: n.Config}.Inspect()
 	if err != nil {
 		return nil, err
 	}
-	e := examination{s, s.Preview(ipam.Policy{KeepAll: true}), n.Name + flags, sync.OnceValue(kernel.Locate)}
+	e := examination{s, inv, s.Preview(ipam.Policy{KeepAll: true}), s.Judge.Diagnose(s.Leases, s.Records), sync.OnceValue(kernel.Locate)}
 	for _, check := range []func() Finding{e.view, e.ledger, e.duplicates, e.unleased, e.leaks, e.suspectedLeaks, e.unprotected, e.sharing, e.agreement, e.room} {
 		f := check()
 		f.Network = n.Name
@@ -93,7 +91,9 @@ func examine(n inventory.Network, flags string) (all findings, err error) {
 	return all, nil
 }
 
-func (e examination) command(name string) string { return "host-ledger " + name + " " + e.args }
+func (e examination) command(name string) string {
+	return "host-ledger " + name + " " + e.Name + e.inv.Flags()
+}
 
 func (e examination) view() Finding {
 	f := Finding{
@@ -103,7 +103,7 @@ func (e examination) view() Finding {
 	if e.View.Blind != "" {
 		f.Details = []string{e.View.Blind}
 	} else {
-		f.Details = e.leasesWhere(func(_ ipam.Lease, v ipam.Verdict) bool { return v.Blind })
+		f.Details = e.withReasons(e.amiss.Unseen)
 	}
 	return f
 }
@@ -143,85 +143,71 @@ func (e examination) unleased() Finding {
 		Check: Unleased, Problem: "a live address has no lease, so host-local would hand it out again",
 		Remedy: "adopt it, which also writes its record", Command: e.command("recover"),
 	}
-	known, holders := e.known(), e.View.Holders(e.Name, ipam.CheckNode)
-	for _, l := range e.kept.Leases {
-		for _, addr := range l.Addrs {
-			if !known[addr] {
-				f.Details = append(f.Details, e.locate(addr, holders[addr]))
-			}
+	holders := e.View.Holders(e.Name, ipam.CheckNode)
+	for _, addr := range e.amiss.Unleased {
+		// This network has no record of it, so any record is that of another on the same subnet.
+		if !e.inv.Records(addr) {
+			f.Details = append(f.Details, e.locate(addr, holders[addr]))
 		}
 	}
 	return f
-}
-
-// known returns the addresses that the ledger or a record has.
-func (e examination) known() map[netip.Addr]bool {
-	known := map[netip.Addr]bool{}
-	for _, l := range e.Leases {
-		for _, addr := range l.Addrs {
-			known[addr] = true
-		}
-	}
-	for _, r := range e.Records {
-		known[r.Addr] = true
-	}
-	return known
 }
 
 func (e examination) leaks() Finding {
 	return Finding{
 		Check: Leak, Problem: "an address is leased to a sandbox that is gone",
-		Details: e.leasesWhere(func(_ ipam.Lease, v ipam.Verdict) bool { return v.State == ipam.Dead }),
+		Details: e.withReasons(e.amiss.Leaks),
 		Remedy:  "release it, and run gc from cron or a timer", Command: e.command("gc"),
 	}
 }
 
-// suspectedLeaks are host-local's ordinary leaks, of which there is no proof
-// before the next boot. They are found whether or not the config lets an ADD take them over.
 func (e examination) suspectedLeaks() Finding {
-	f := Finding{
+	return Finding{
 		Check: SuspectedLeak, Problem: "host-local leased an address that no sandbox shows",
+		Details: e.withReasons(e.amiss.Suspects),
 		Remedy:  "release those that the runtime does not know (crictl pods). Without --dry-run, this releases all that it lists",
 		Command: e.command("gc") + " --unknown-older-than 1m --dry-run",
 	}
-	pool := e.Pool
-	pool.Reclaim = ipam.ReclaimPresumed
-	judge := ipam.NewJudge(e.Name, pool, e.kept.Leases, e.View)
-	f.Details = e.leasesWhere(func(l ipam.Lease, _ ipam.Verdict) bool { return l.Origin == ipam.Imported && judge.Verdict(l).Presumed })
-	return f
 }
 
 func (e examination) unprotected() Finding {
-	return Finding{
-		Check: Unprotected, Problem: "a running sandbox has no stamp, so a loss of the data directory could expose its address",
-		Details: e.leasesWhere(func(l ipam.Lease, _ ipam.Verdict) bool { return e.Judge.Unprotected(l) }),
-		Remedy:  "restart that pod, once the network is on host-ledger. If it has many attachments, their stamps need Linux 5.5 and fit in 1.5 KiB",
+	f := Finding{
+		Check: Unprotected, Problem: "a running sandbox has no stamp, so a loss of the data directory could give its address to another pod",
+		Remedy: "restart that pod, once the network is on host-ledger. If its new ADD cannot write the stamp either, it says why in the runtime's log",
 	}
+	for _, id := range e.amiss.HidingPlaces {
+		f.Details = append(f.Details, e.sandbox(id)+" is linked to the network, but shows neither an address nor a stamp")
+	}
+	for _, l := range e.amiss.Hidden {
+		f.Details = append(f.Details, describe(l, "a sandbox that shows no address could be its owner"))
+	}
+	for _, l := range e.amiss.Unstamped {
+		f.Details = append(f.Details, describe(l, e.sandbox(l.Evidence.NSID)+" has no stamp for it"))
+	}
+	return f
 }
 
-// sharing passes over a node that holds nothing and has not called for a while.
+func (e examination) sandbox(id ipam.NSID) string {
+	if path := e.paths()[id]; path != "" {
+		return fmt.Sprintf("namespace %d (%s)", id, path)
+	}
+	return fmt.Sprintf("namespace %d", id)
+}
+
 func (e examination) sharing() Finding {
 	f := Finding{
 		Check: SharedDataDir, Problem: "another node uses this data directory, and neither can tell when the other's pods are gone",
 		Remedy: "give each node a dataDir of its own. If the other has gone for good, gc --unknown-older-than ends its leases",
 	}
-	if !e.View.Nodes.Has(e.View.Node) {
-		return f
-	}
-	for _, other := range e.View.Neighbours() {
-		holds := slices.ContainsFunc(e.kept.Leases, func(l ipam.Lease) bool { return l.Evidence.Node == other.Node })
-		if holds || e.View.Now.Sub(other.At) < quietTime {
-			f.Details = append(f.Details, fmt.Sprintf("network namespace %d of boot %s has called since this one first did", other.Node.Netns, other.Node.Boot))
-		}
+	for _, other := range e.amiss.Sharers {
+		f.Details = append(f.Details, fmt.Sprintf("network namespace %d of boot %s has called since this one first did", other.Node.Netns, other.Node.Boot))
 	}
 	return f
 }
 
-func (e examination) leasesWhere(match func(ipam.Lease, ipam.Verdict) bool) (details []string) {
-	for _, l := range e.kept.Leases {
-		if v := e.Judge.Verdict(l); match(l, v) {
-			details = append(details, describe(l, v.Reason))
-		}
+func (e examination) withReasons(leases []ipam.Lease) (details []string) {
+	for _, l := range leases {
+		details = append(details, describe(l, e.Judge.Verdict(l).Reason))
 	}
 	return details
 }
@@ -243,12 +229,8 @@ func (e examination) agreement() Finding {
 	if e.LedgerErr != nil {
 		return f
 	}
-	known := e.known()
-	for _, c := range e.Preview(ipam.Policy{}).Changes {
-		mends := slices.Contains([]ipam.Action{ipam.Import, ipam.Adopt, ipam.WriteRecord}, c.Action) || c.Cause == ipam.Superseded
-		if mends && known[c.Lease.Addrs[0]] {
-			f.Details = append(f.Details, describe(c.Lease, c.Reason))
-		}
+	for _, c := range e.amiss.OutOfStep {
+		f.Details = append(f.Details, describe(c.Lease, c.Reason))
 	}
 	return f
 }
@@ -260,7 +242,8 @@ func (e examination) room() Finding {
 		Command: e.command("list"),
 	}
 	for _, u := range e.kept.Usage(e.Name) {
-		if u.Set != nil && u.Share() > network.NearlyFull {
+		fullWheneverUsed := u.Capacity.Cmp(big.NewInt(1)) == 0
+		if u.Set != nil && u.Share() > network.NearlyFull && !fullWheneverUsed {
 			f.Details = append(f.Details, fmt.Sprintf("%s has %s of %s free; %d alive, %d unknown, %d dead, %d in other use",
 				u.Ranges(), u.Free, u.Capacity, u.Leased[ipam.Alive], u.Leased[ipam.Unknown], u.Leased[ipam.Dead], u.Other))
 		}

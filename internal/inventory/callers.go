@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"encoding/json"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -73,4 +74,9 @@ func multusDelegates(data []byte) (docs []Document) {
 		docs = append(docs, parseDocuments(d.Bytes)...)
 	}
 	return docs
+}
+
+// Records reports whether any network has a record of the address.
+func (inv *Inventory) Records(addr netip.Addr) bool {
+	return slices.ContainsFunc(inv.Networks, func(n Network) bool { return n.hasRecord(addr) })
 }

@@ -17,6 +17,7 @@ type stage struct {
 	node     *testnode.Node
 	networks map[string]testnode.Network
 	pods     map[string]*testnode.Pod
+	wrapper  []string // that the CNI calls run under
 }
 
 type command = func(ts *testscript.TestScript, neg bool, args []string)
@@ -24,6 +25,8 @@ type command = func(ts *testscript.TestScript, neg bool, args []string)
 func (s *stage) commands() map[string]command {
 	return map[string]command{
 		"network": s.network,
+		"amend":   s.amend,
+		"under":   func(_ *testscript.TestScript, _ bool, wrapper []string) { s.wrapper = wrapper },
 		"add":     s.call(testnode.Add),
 		"del":     s.call(testnode.Del),
 		"check":   s.call(testnode.Check),
@@ -55,9 +58,20 @@ func (s *stage) network(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	w := s.node.Network(name, subnets...).WithIPAM(testnode.Plugin(ipam)).Via(testnode.Bridge)
 	ts.Check(json.Unmarshal([]byte(keys), &w.IPAM))
-	s.networks[name] = w
+	s.define(ts, w)
+}
+
+// amend NETWORK JSON sets keys of a network's config.
+func (s *stage) amend(ts *testscript.TestScript, _ bool, args []string) {
+	w := s.networks[args[0]]
+	ts.Check(json.Unmarshal([]byte(args[1]), &w))
+	s.define(ts, w)
+}
+
+func (s *stage) define(ts *testscript.TestScript, w testnode.Network) {
+	s.networks[w.Name] = w
 	ts.Check(os.MkdirAll(ts.MkAbs("net.d"), 0o755))
-	ts.Check(os.WriteFile(ts.MkAbs("net.d/"+name+".conf"), w.JSON(), 0o644))
+	ts.Check(os.WriteFile(ts.MkAbs("net.d/"+w.Name+".conf"), w.JSON(), 0o644))
 }
 
 // call makes VERB NETWORK POD..., which prints the addresses or the error. A
@@ -69,7 +83,7 @@ func (s *stage) call(verb testnode.Verb) command {
 			if verb == testnode.Check || pod.NetNS == "dummy" {
 				w.Type = testnode.Direct
 			}
-			reply := w.Call(verb, pod).Run()
+			reply := w.Call(verb, pod).Under(s.wrapper...).Run()
 			if (reply.Err != nil) != neg {
 				ts.Fatalf("%s %s: %v", verb, name, reply.Output)
 			}
