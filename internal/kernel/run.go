@@ -2,23 +2,26 @@ package kernel
 
 import "golang.org/x/sys/unix"
 
-// EndsWithSandboxes reports whether dir is on the tmpfs at /run. Runtimes keep
-// their own state there, and the mounts that hold the pods' network namespaces,
-// so dir is lost only when the pods are. dir need not exist yet.
+// EndsWithSandboxes reports whether dir is on the tmpfs that holds the pods'
+// network namespaces, which runtimes mount under /run/netns. It is then lost
+// only when the pods are. dir need not exist yet.
 func EndsWithSandboxes(dir string) bool {
-	const run = "/run"
-	dir, err := existingAncestor(dir)
-	if err != nil {
-		return false
-	}
+	own, inMemory := tmpfsOf(dir)
+	theirs, _ := tmpfsOf("/run/netns")
+	return inMemory && own == theirs
+}
+
+// tmpfsOf returns the device number of the tmpfs that dir is on, or would be made on.
+func tmpfsOf(dir string) (device uint64, found bool) {
 	var (
-		here, there unix.Stat_t
-		fs          unix.Statfs_t
+		st unix.Stat_t
+		fs unix.Statfs_t
 	)
-	if unix.Stat(dir, &here) != nil || unix.Stat(run, &there) != nil || unix.Statfs(run, &fs) != nil {
-		return false
+	dir, err := existingAncestor(dir)
+	if err != nil || unix.Stat(dir, &st) != nil || unix.Statfs(dir, &fs) != nil {
+		return 0, false
 	}
-	return here.Dev == there.Dev && fs.Type == unix.TMPFS_MAGIC
+	return st.Dev, fs.Type == unix.TMPFS_MAGIC
 }
 
 // Release returns the kernel's release, as uname -r prints it.
