@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-ledger/host-ledger/internal/confdir"
 	"github.com/host-ledger/host-ledger/internal/doctor"
 	"github.com/host-ledger/host-ledger/internal/inventory"
 )
@@ -25,8 +26,8 @@ func (t *tool) doctorCommand() *cobra.Command {
 calls this release of host-ledger, the configs, the data directory, and each
 network's leases against the running pods.
 
-It changes nothing, and works on a node that still runs host-local. Findings give
-exit 1.`,
+It changes nothing, and works on a node that still runs host-local. It first says
+on stderr which of the two each network is on. Findings give exit 1.`,
 		Example: `  host-ledger doctor
   host-ledger doctor --bin-dir /usr/lib/cni --conf-dir /etc/kubernetes/cni/net.d --json`,
 		ValidArgsFunction: t.completeNetworks,
@@ -48,7 +49,9 @@ func (t *tool) doctor(names []string) error {
 	networks := t.choose(inv, names, hostLocalToo)
 	path, err := t.existingPath()
 	t.fail(err)
-	findings := t.examine(t.rollout(inv, path), networks)
+	node := t.rollout(inv, path)
+	t.announcePrograms(node, networks)
+	findings := t.examine(node, networks)
 	t.failed = t.failed || len(findings) > 0
 	if t.json {
 		return printArray(t, findings)
@@ -58,6 +61,20 @@ func (t *tool) doctor(names []string) error {
 	}
 	t.say("%s in %s and %s.", plural(len(findings), "finding"), plural(len(networks), "network"), plural(len(inv.Files), "config file"))
 	return nil
+}
+
+// announcePrograms says which plugin each network is on. One that was never
+// switched is no finding, so nothing else would tell it from one that was.
+func (t *tool) announcePrograms(node doctor.Rollout, networks []inventory.Network) {
+	for _, n := range networks {
+		config, _ := node.Plugin(n.Name, n.DataDir)
+		switch program := node.Programs.Called(config.IPAMType); {
+		case program.Ours:
+			t.warn("%s is on host-ledger (%s)", n.Name, program.Path)
+		case config.IPAMType == confdir.HostLocal:
+			t.warn("%s is on host-local, not host-ledger", n.Name)
+		}
+	}
 }
 
 func (t *tool) examine(r doctor.Rollout, networks []inventory.Network) []doctor.Finding {

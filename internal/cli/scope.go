@@ -71,6 +71,9 @@ func (t *tool) networks(names []string, within reach) ([]target, error) {
 }
 
 func (t *tool) targets(inv *inventory.Inventory, names []string, within reach) []target {
+	if inv.RuntimeErr != nil {
+		t.warn("going by the configs in %s, since the runtime's config cannot be read: %v", inv.ConfDir, inv.RuntimeErr)
+	}
 	for _, f := range inv.Files {
 		asked := len(names) == 0 || slices.Contains(names, f.Name)
 		switch {

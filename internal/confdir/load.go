@@ -69,7 +69,7 @@ func (l *loader) loadList(path string) error {
 	// The subfolder is read after an error too, since it may be what makes the list ours.
 	_, named := keys["name"].(string)
 	if onlyInlined, _ := boolAt(keys, "loadOnlyInlinedPlugins"); named && !onlyInlined {
-		err = cmp.Or(err, l.loadSubfolder(filepath.Join(filepath.Dir(path), l.name)))
+		err = cmp.Or(err, l.loadSubfolder(path))
 	}
 	if err == nil && len(l.plugins) == 0 {
 		return inFile(path, missing(keys, "plugins"))
@@ -104,11 +104,13 @@ func (l *loader) takeList(path string, keys object) (err error) {
 	return err
 }
 
-func (l *loader) loadSubfolder(dir string) error {
-	paths, err := filesIn(dir, ".conf")
+// loadSubfolder reads the folder beside a list that is named after its network.
+func (l *loader) loadSubfolder(list string) error {
+	paths, err := filesIn(filepath.Join(filepath.Dir(list), l.name), ".conf")
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
+	err = inFile(list, err)
 	for _, path := range paths {
 		_, failure := l.loadPlugin(path)
 		err = cmp.Or(err, failure)

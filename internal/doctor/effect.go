@@ -144,7 +144,8 @@ func (r Rollout) reverted(n network.Network, config confdir.Plugin) Finding {
 	return Finding{
 		Check: NotInEffect, Cause: Reverted, Network: n.Name, Problem: "host-ledger has served this network, but it is on host-local again",
 		Details: []string{fmt.Sprintf("%s leads to %s, which is not host-ledger", config.Path, r.Programs.HostLocal.Path)},
-		Remedy: "set ipam.type to host-ledger again, in whatever writes that file; or replace the binary, which outlasts a rewritten config. " +
+		Remedy: "set ipam.type to host-ledger again, in whatever writes that file (for flannel, its ConfigMap). " +
+			"Or run the command below, which switches every network and outlasts a rewritten config. " +
 			"If you are leaving, finish with: host-ledger forget " + n.Name + r.Flags(),
 		Command: r.installCommand(true),
 	}

@@ -223,7 +223,7 @@ func describe(l ipam.Lease, reason string) string {
 func (e examination) agreement() Finding {
 	f := Finding{
 		Check: OutOfStep, Problem: "the ledger and host-local's records disagree",
-		Remedy:  "run a pass; if this comes back, find what else writes there, such as host-local or a clean-up script",
+		Remedy:  "gc makes them agree. If this comes back, find what else writes there, such as host-local or a clean-up script",
 		Command: e.command("gc"),
 	}
 	if e.LedgerErr != nil {

@@ -47,6 +47,8 @@ type Inventory struct {
 	Scope              // with the defaults filled in
 	Networks []Network // by name
 	Files    []confdir.File
+	// RuntimeErr says why the runtime's config could not be read, if ConfDir is therefore a guess.
+	RuntimeErr error
 
 	given Scope
 	docs  []Document
@@ -57,8 +59,11 @@ type Inventory struct {
 
 // Take looks at the folders and the kernel. It changes no file.
 func (s Scope) Take() (*Inventory, error) {
-	runtime, _ := runtimeconf.Find() // the commands that depend on it report what it could not read
+	runtime, runtimeErr := runtimeconf.Find()
 	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, runtime.Conf)}, given: s}
+	if s.ConfDir == "" {
+		inv.RuntimeErr = runtimeErr
+	}
 	folders, err := networkFolders(inv.DataDir, s.DataDir != "")
 	if err != nil {
 		return nil, fmt.Errorf("data directory: %w", err)
