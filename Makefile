@@ -40,7 +40,7 @@ fuzz:
 
 bench: build tools
 	$(BUILD) -o bin/ ./tests/bench/empty
-	go test -count=1 -timeout 2h -run '^$$' -bench . -benchtime 1x ./tests/bench
+	go test -count=1 -timeout 2h -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./tests/bench
 
 e2e: build tools $(NFPM)
 	scripts/e2e.sh

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,8 +19,11 @@ import (
 type contest struct {
 	name         string
 	run          func(testnode.Network) time.Duration
+	target       float64 // the most that our median may be, over theirs
 	ours, theirs samples
 }
+
+const noTarget = 0
 
 type samples []time.Duration
 
@@ -33,18 +37,17 @@ func (s samples) at(quantile float64) float64 {
 func (s *scene) timed(call testnode.Call) time.Duration {
 	cmd := call.Cmd()
 	start := time.Now()
-	output, err := cmd.CombinedOutput()
+	output := s.start(cmd).Finish()
 	elapsed := time.Since(start)
-	if err != nil {
-		s.Errorf("%v %v: %v: %s", call.Argv, call.Env, err, output)
+	if output.Exit != 0 {
+		s.Errorf("%v %v: %v", call.Argv, call.Env, output)
 	}
 	return elapsed
 }
 
 // compare gives the plugins turns at each contest, and changes who goes first every round.
 func (s *scene) compare(rounds int, contests ...*contest) {
-	const warmUp = 3
-	var floor samples
+	warmUp := min(3, rounds/5)
 	unix.Sync()
 	for round := range warmUp + rounds {
 		for _, c := range contests {
@@ -55,23 +58,52 @@ func (s *scene) compare(rounds int, contests ...*contest) {
 			turns[round%2]()
 			turns[1-round%2]()
 		}
-		floor = append(floor, s.timed(testnode.Call{Argv: []string{testnode.Plugin("empty").Path()}}))
 	}
 	for _, c := range contests {
-		ours, theirs := c.ours[warmUp:], c.theirs[warmUp:]
-		fmt.Printf("| %s | %s | %.2f | %.2f | %.2f | %.2f | %.2f | %.2f |\n", s.name, c.name,
-			ours.at(0.5), ours.at(0.99), theirs.at(0.5), theirs.at(0.99), ours.at(0.5)/theirs.at(0.5), floor[warmUp:].at(0.5))
+		c.ours, c.theirs = c.ours[warmUp:], c.theirs[warmUp:]
+		s.print(c)
 	}
 }
 
-func (s *scene) memory() {
+var printHeader = sync.OnceFunc(func() {
+	fmt.Println("| Node | Call | Median | p99 | host-local's median | p99 | Ratio | Target | Empty program |")
+	fmt.Println("|---|---|--:|--:|--:|--:|--:|--:|--:|")
+})
+
+func (s *scene) print(c *contest) {
+	var floor samples
+	for range 31 {
+		floor = append(floor, s.timed(testnode.Call{Argv: []string{testnode.Plugin("empty").Path()}}))
+	}
+	ratio := c.ours.at(0.5) / c.theirs.at(0.5)
+	fmt.Printf("| %s | %s | %.2f | %.2f | %.2f | %.2f | %.2f | %s | %.2f |\n", s.name, c.name,
+		c.ours.at(0.5), c.ours.at(0.99), c.theirs.at(0.5), c.theirs.at(0.99), ratio, judge(ratio, c.target), floor.at(0.5))
+}
+
+func judge(measured, target float64) string {
+	switch {
+	case target == noTarget:
+		return ""
+	case measured > target:
+		return fmt.Sprint(target, ", missed")
+	}
+	return fmt.Sprint(target)
+}
+
+// memory prints peak sizes. The target is in MiB, for a rebuild.
+func (s *scene) memory(target float64) {
 	pod := s.newcomers(1)[0]
 	for _, verb := range []testnode.Verb{testnode.Add, testnode.Del} {
-		fmt.Printf("| %s | %s | %.1f MiB | %.1f MiB |\n", s.name, verb, s.peak(s.ours.Call(verb, pod)), s.peak(s.theirs.Call(verb, pod)))
+		ours, theirs := s.peak(s.ours.Call(verb, pod)), s.peak(s.theirs.Call(verb, pod))
+		fmt.Printf("| %s | memory of %s | %.1f MiB | | %.1f MiB | | %.2f | | |\n", s.name, verb, ours, theirs, ours/theirs)
 	}
-	s.node.Must(os.RemoveAll(s.ours.LedgerPath()))
-	fmt.Printf("| %s | ADD that rebuilds the ledger | %.1f MiB | |\n", s.name, s.peak(s.ours.Call(testnode.Add, pod)))
-	s.ours.MustDel(pod)
+	var most float64
+	for range 3 {
+		s.node.Must(os.RemoveAll(s.ours.LedgerPath()))
+		most = max(most, s.peak(s.ours.Call(testnode.Add, pod)))
+		s.ours.MustDel(pod)
+	}
+	fmt.Printf("| %s | memory of an ADD that rebuilds the ledger | %.1f MiB | | | | | %s | |\n", s.name, most, judge(most, target))
 }
 
 // peak returns a call's largest resident size in MiB. It stops the process as
