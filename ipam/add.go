@@ -32,6 +32,7 @@ type Ledger struct {
 	Behind   bool         // there are signs of something that the ledger has not seen
 	Leased   func(netip.Addr) bool
 	Recorded func(netip.Addr) bool // some file has the name of its record
+	OnNode   func(netip.Addr) NodeUse
 
 	// Judge and Leases are those of the pass that has run under this lock, if one has.
 	Judge  *Judge
@@ -80,7 +81,10 @@ func (a Add) Decide(l Ledger) Decision {
 	if unexplained {
 		return Decision{Step: Look, Next: a}
 	}
-	grants, refusal := a.Pool.Pick(a.request(l), func(addr netip.Addr) bool { return l.Leased(addr) && !l.Held.Holds(addr) })
+	grants, refusal := a.Pool.Pick(a.request(l), func(addr netip.Addr) bool {
+		anothers := l.Leased(addr) && !l.Held.Holds(addr)
+		return anothers || a.nodeKeeps(l, addr)
+	})
 	strayRecord := slices.ContainsFunc(grants, func(g Grant) bool { return !l.Held.Holds(g.Addr) && l.Recorded(g.Addr) })
 	if refusal != nil || strayRecord {
 		return Decision{Step: Look, Next: a}
@@ -107,16 +111,14 @@ func (a Add) decideAfterLook(l Ledger) Decision {
 	ours := l.Held.Addrs
 	for {
 		grants, refusal := a.Pool.Pick(a.request(l), func(addr netip.Addr) bool {
-			if rivals[addr] != nil {
-				return true
-			}
 			inFolder := l.Leased(addr) || l.Recorded(addr)
-			return inFolder && !slices.Contains(ours, addr)
+			anothers := inFolder && !slices.Contains(ours, addr)
+			return anothers || a.hasRival(l, rivals, addr)
 		})
 		if refusal == nil {
 			return a.take(l, grants, ended)
 		}
-		last, found := a.lastResort(l, refusal, func(addr netip.Addr) bool { return rivals[addr] == nil && !slices.Contains(ours, addr) })
+		last, found := a.lastResort(l, refusal, func(addr netip.Addr) bool { return !slices.Contains(ours, addr) && !a.hasRival(l, rivals, addr) })
 		if !found {
 			return a.refuse(l, grants, refusal, rivals)
 		}

@@ -65,7 +65,7 @@ type View struct {
 	Node      Node
 	BootTime  time.Time
 	Now       time.Time
-	NodeAddrs []netip.Addr
+	NodeAddrs []netip.Addr    // of the node's own, at least those that only a stamp claims
 	Sandboxes []Sandbox       // by ascending NSID
 	Unread    map[NSID]string // namespaces that may exist but could not be read, and why
 	Paths     map[string]NSID // where the paths of leases with no stamp in sight lead; absent if to no namespace

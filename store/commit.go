@@ -61,7 +61,7 @@ func (s *Store) commit(tx *Tx, synced, pathDue bool) {
 		abortOn(tx.bucket.SetSequence(pathUnsynced))
 	}
 	s.ledger.db.NoSync, s.ledger.db.NoGrowSync = !synced, !synced
-	abortOn(tx.bolt.Commit())
+	s.Busy(func() { abortOn(tx.bolt.Commit()) })
 }
 
 // Sync makes the ledger durable as it stands: a process that was killed in its
@@ -132,16 +132,15 @@ func (s *Store) syncLedgerPath() error {
 	return nil
 }
 
-// SyncTime measures how long a sync takes on the disk that holds dir: the
-// median of three, on a file that has no name and so leaves nothing behind.
+// SyncTime measures how long a sync takes on the disk that holds dir. It gives
+// the quickest of three, on a file that has no name and so leaves nothing behind.
 func SyncTime(dir string) (time.Duration, error) {
 	file, err := os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o600)
 	if err != nil {
 		return 0, err
 	}
 	defer file.Close()
-	// The first sync also gives the file its block, which a commit's need not do.
-	var times [4]time.Duration
+	var times [3]time.Duration
 	for i := range times {
 		if _, err := file.WriteAt([]byte{byte(i)}, 0); err != nil {
 			return 0, err
@@ -152,6 +151,5 @@ func SyncTime(dir string) (time.Duration, error) {
 		}
 		times[i] = time.Since(start)
 	}
-	slices.Sort(times[1:])
-	return times[2], nil
+	return slices.Min(times[:]), nil
 }

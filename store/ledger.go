@@ -180,10 +180,10 @@ func (s *Store) closeLedger() {
 }
 
 // CheckFormat returns an error if the network in dir has a ledger that this
-// release must not touch. It takes no lock, so it cannot judge damage.
+// release must not or cannot write. It takes no lock, so it cannot judge damage.
 func CheckFormat(dir string) error {
-	file, err := os.OpenFile(LedgerPath(dir), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if leadsNowhere(err) || errors.Is(err, unix.ENXIO) {
+	file, err := os.OpenFile(LedgerPath(dir), os.O_RDWR|unix.O_NONBLOCK, 0)
+	if leadsNowhere(err) || isAny(err, unix.EISDIR, unix.ENXIO) {
 		return nil
 	} else if err != nil {
 		return err

@@ -2,6 +2,7 @@ package store
 
 import (
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -130,15 +131,22 @@ func (s *Store) showProgress() {
 	}
 }
 
-// Busy runs a computation, and lets its whole time count as progress for those
-// who wait for the lock. So compute must end by itself: it must not wait for
-// the disk or the kernel, nor use the store.
-func (s *Store) Busy(compute func()) {
+// Busy runs work that cannot stop to show its progress. For those who wait, it
+// makes progress whenever it uses the processor, and none while it waits for the
+// disk or the kernel. So work must have an end, and must not use the store.
+func (s *Store) Busy(work func()) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	thread := unix.Gettid()
+	used := processorTime(thread)
 	done, stopped := make(chan struct{}), make(chan struct{})
 	signs := time.AfterFunc(signInterval, func() {
 		defer close(stopped)
 		for {
-			s.showProgress()
+			if now := processorTime(thread); now != used {
+				used = now
+				s.showProgress()
+			}
 			select {
 			case <-done:
 				return
@@ -152,5 +160,12 @@ func (s *Store) Busy(compute func()) {
 			<-stopped
 		}
 	}()
-	compute()
+	work()
+}
+
+// processorTime returns how long one of this process's threads has run.
+func processorTime(thread int) (used unix.Timespec) {
+	const ofThread = 6                                       // CPUCLOCK_PERTHREAD_MASK | CPUCLOCK_SCHED
+	_ = unix.ClockGettime(int32(^thread<<3|ofThread), &used) // without it a waiter gives up early, no more
+	return used
 }

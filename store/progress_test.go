@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -37,8 +38,14 @@ func TestProgressKeepsAWaiterWaiting(t *testing.T) {
 			s.lastSign = time.Now().Add(time.Hour) // as under an earlier release, which gives no sign of its own
 			transact(t, s, allocate(record))
 		},
-		"reading":   func(t *testing.T, s *Store) { transact(t, s, func(tx *Tx) { tx.Leases() }) },
-		"computing": func(_ *testing.T, s *Store) { s.Busy(func() { time.Sleep(2 * patience) }) },
+		"reading": func(t *testing.T, s *Store) { transact(t, s, func(tx *Tx) { tx.Leases() }) },
+		"computing": func(_ *testing.T, s *Store) {
+			s.Busy(func() {
+				for start := time.Now(); time.Since(start) < 2*patience; {
+					runtime.Gosched()
+				}
+			})
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

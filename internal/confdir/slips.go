@@ -13,7 +13,7 @@ func rangeKeys() []string { return []string{"subnet", "rangeStart", "rangeEnd", 
 
 func ipamKeys() []string {
 	return append(rangeKeys(), "type", "name", "ranges", "routes", "dataDir", "resolvConf",
-		"exclude", "liveCheck", "reclaim", "lockTimeout", "requirePersistent", "statusWhenFull", "logFile")
+		"exclude", "liveCheck", "reclaim", "lockTimeout", "requirePersistent", "statusWhenFull", "logFile", "sync")
 }
 
 // slips describes the keys that a plugin would pass over in silence.

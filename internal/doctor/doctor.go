@@ -71,6 +71,7 @@ func Examine(r Rollout, networks []inventory.Network) []Finding {
 			all = append(all, r.CheckNetwork(nw, s, s.Preview(ipam.Policy{KeepAll: true}))...)
 		}
 		all = append(all, checkNetwork(inv, n)...)
+		all = append(all, checkFolder(n)...)
 		all = append(all, checkRuntimeCache(inv, n)...)
 	}
 	return all

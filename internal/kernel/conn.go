@@ -103,10 +103,10 @@ func (c *conn) dump(req request, visit func(body []byte) error) (err error) {
 }
 
 // transfer sends or receives a datagram. rtnetlink does its work within these
-// calls and waits for no peer, so they need not wake Go's scheduler.
+// calls, and may wait there for the kernel's networking lock.
 func (c *conn) transfer(call uintptr, buf []byte, flags int) (int, error) {
 	for {
-		n, _, errno := unix.RawSyscall6(call, uintptr(c.fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), uintptr(flags), 0, 0)
+		n, _, errno := unix.Syscall6(call, uintptr(c.fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), uintptr(flags), 0, 0)
 		if errno == 0 {
 			return int(n), nil
 		} else if errno != unix.EINTR {

@@ -87,7 +87,7 @@ func (h *Host) Identify(ns *Namespace) (ipam.NSID, error) {
 	}
 	id, err := h.conn.assignNSID(ns.fd, ipam.NoNSID)
 	if err != nil {
-		return id, fmt.Errorf("give %s an nsid, which needs CAP_NET_ADMIN: %w", ns.path, err)
+		return id, fmt.Errorf("give %s an nsid, which needs CAP_NET_ADMIN: %w", ns.Path, err)
 	}
 	return id, nil
 }

@@ -22,7 +22,7 @@ var errNoNamespace = errors.New("not a network namespace")
 // A Namespace is an open network namespace, which lives at least until Close.
 type Namespace struct {
 	Inode uint64
-	path  string
+	Path  string // by which it was opened
 	fd    int
 	home  *Namespace // the host's
 	conn  *conn      // a socket inside it, opened on first use
@@ -39,7 +39,7 @@ func openNamespace(path string) (*Namespace, error) {
 		_ = unix.Close(fd)
 		return nil, errNoNamespace
 	}
-	return &Namespace{Inode: st.Ino, path: path, fd: fd}, nil
+	return &Namespace{Inode: st.Ino, Path: path, fd: fd}, nil
 }
 
 // Close lets go of the namespace.
@@ -57,7 +57,7 @@ func (ns *Namespace) inside() (*conn, error) {
 		return ns.conn, nil
 	}
 	if err := ns.dialInside(); err != nil {
-		return nil, fmt.Errorf("enter %s, which needs CAP_SYS_ADMIN: %w", ns.path, err)
+		return nil, fmt.Errorf("enter %s, which needs CAP_SYS_ADMIN: %w", ns.Path, err)
 	}
 	return ns.conn, nil
 }
@@ -218,7 +218,7 @@ func (ns *Namespace) lock() error {
 			return err
 		}
 		if time.Since(start) > stampLockWait {
-			return fmt.Errorf("another process keeps %s locked", ns.path)
+			return fmt.Errorf("another process keeps %s locked", ns.Path)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -14,19 +15,6 @@ import (
 // kube-proxy in IPVS mode puts every service's on one device. A list of them is
 // slow to read and never consistent, so the kernel is asked about one address at
 // a time, which it answers from a hash table.
-
-// A NodeUse says how the node itself uses an address.
-type NodeUse int
-
-// The uses of an address.
-const (
-	NotOnNode NodeUse = iota
-	// OnSilentDevice is an address that is only on Ethernet devices that answer
-	// no ARP, such as kube-ipvs0. It is there for the node to accept a service's traffic.
-	OnSilentDevice
-	// OnInterface is an address on any other device: a tunnel's or a VRF's too.
-	OnInterface
-)
 
 // NodeAddrs answers questions about the node's own addresses. It remembers
 // what it has read of devices, so make a new one for each look at the node.
@@ -54,9 +42,9 @@ func (h *Host) NodeAddrs() *NodeAddrs {
 }
 
 // Use reports how the node uses addr. It takes one request if it does not.
-func (n *NodeAddrs) Use(addr netip.Addr) (NodeUse, error) {
+func (n *NodeAddrs) Use(addr netip.Addr) (ipam.NodeUse, error) {
 	if n.conn == nil {
-		return NotOnNode, nil
+		return ipam.NotOnNode, nil
 	}
 	use, err := n.use(addr)
 	if errors.Is(err, unix.ENODEV) { // the device went in mid-question
@@ -68,14 +56,14 @@ func (n *NodeAddrs) Use(addr netip.Addr) (NodeUse, error) {
 	return use, nil
 }
 
-func (n *NodeAddrs) use(addr netip.Addr) (NodeUse, error) {
+func (n *NodeAddrs) use(addr netip.Addr) (ipam.NodeUse, error) {
 	index, err := n.conn.deviceWith(addr)
 	if index == 0 || err != nil {
-		return NotOnNode, err
+		return ipam.NotOnNode, err
 	}
 	if _, known := n.silent[index]; !known {
 		if err := n.conn.do(linkRequest(index, ipam.NoNSID), n.noteDevice); err != nil {
-			return NotOnNode, err
+			return ipam.NotOnNode, err
 		}
 	}
 	if n.silent[index] {
@@ -84,17 +72,17 @@ func (n *NodeAddrs) use(addr netip.Addr) (NodeUse, error) {
 	// The answer may rest on a local route, and lo has one for the whole subnet of each of its addresses.
 	set, err := n.addrsOf(index, familyOf(addr))
 	if set.addrs[addr] || set.partial {
-		return OnInterface, err
+		return ipam.OnInterface, err
 	}
-	return NotOnNode, err
+	return ipam.NotOnNode, err
 }
 
 // useBesidesSilent is for an address on a silent device. The kernel names one
 // device, and another may have the address too.
-func (n *NodeAddrs) useBesidesSilent(addr netip.Addr) (NodeUse, error) {
+func (n *NodeAddrs) useBesidesSilent(addr netip.Addr) (ipam.NodeUse, error) {
 	if !n.listed {
 		if err := n.conn.dump(linkRequest(0, ipam.NoNSID), n.noteDevice); err != nil && !errors.Is(err, errInterrupted) {
-			return NotOnNode, err
+			return ipam.NotOnNode, err
 		}
 		n.listed = true
 	}
@@ -104,13 +92,13 @@ func (n *NodeAddrs) useBesidesSilent(addr netip.Addr) (NodeUse, error) {
 		}
 		set, err := n.addrsOf(index, familyOf(addr))
 		if err != nil && !errors.Is(err, unix.ENODEV) {
-			return NotOnNode, err
+			return ipam.NotOnNode, err
 		}
 		if set.addrs[addr] {
-			return OnInterface, nil
+			return ipam.OnInterface, nil
 		}
 	}
-	return OnSilentDevice, nil
+	return ipam.OnSilentDevice, nil
 }
 
 // noteDevice reads an RTM_NEWLINK. A VRF answers no ARP either, but is a master.
@@ -144,6 +132,67 @@ func (n *NodeAddrs) addrsOf(index int32, family uint8) (addrSet, error) {
 	}
 	n.byIndex[deviceFamily{index, family}] = set
 	return set, nil
+}
+
+// addNodeAddrs adds to a view those of addrs that are on one of the node's interfaces.
+func (h *Host) addNodeAddrs(v *ipam.View, addrs []netip.Addr) error {
+	node := h.NodeAddrs()
+	for _, addr := range addrs {
+		use, err := node.Use(addr)
+		if err != nil {
+			return err
+		}
+		if use == ipam.OnInterface {
+			v.NodeAddrs = append(v.NodeAddrs, addr)
+		}
+	}
+	return nil
+}
+
+// ListNodeAddrs puts all the node's addresses in a view, for an operator to see.
+// No decision may rest on that list: it can miss some while they change. A
+// service's address that a sandbox was given is the sandbox's alone.
+func (h *Host) ListNodeAddrs(v *ipam.View) error {
+	if h.conn == nil {
+		return nil
+	}
+	given := map[netip.Addr]bool{}
+	for _, s := range v.Sandboxes {
+		for _, addr := range slices.Concat(s.Addrs, stampedOnly(s)) {
+			given[addr] = true
+		}
+	}
+	listed := map[netip.Addr]bool{}
+	req := addrRequest(unix.AF_UNSPEC, ipam.NoNSID)
+	req.flags |= unix.NLM_F_DUMP
+	err := h.conn.do(req, func(body []byte) error {
+		a, err := parseAddr(body, ipam.NoNSID)
+		if err == nil && a.addr.IsValid() && !a.addr.IsLoopback() {
+			listed[a.addr] = true
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, errInterrupted) {
+		return fmt.Errorf("read the node's addresses: %w", err)
+	}
+	var shared []netip.Addr
+	v.NodeAddrs = nil
+	for addr := range listed {
+		if given[addr] {
+			shared = append(shared, addr)
+		} else {
+			v.NodeAddrs = append(v.NodeAddrs, addr)
+		}
+	}
+	return h.addNodeAddrs(v, shared)
+}
+
+// stampedOnly returns the addresses that a sandbox's stamp has and its interfaces lack.
+func stampedOnly(s ipam.Sandbox) (addrs []netip.Addr) {
+	for _, st := range s.Stamps {
+		addrs = append(addrs, st.Addrs...)
+	}
+	return slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return slices.Contains(s.Addrs, addr) })
 }
 
 // deviceWith returns the index of a device that has addr, or zero.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
+	"github.com/host-ledger/host-ledger/ipam"
 )
 
 func TestNodeAddrs(t *testing.T) {
@@ -25,14 +26,14 @@ func TestNodeAddrs(t *testing.T) {
 		h := OpenHost()
 		defer h.Close()
 		node := h.NodeAddrs()
-		for addr, want := range map[string]NodeUse{
-			"10.0.0.2": OnInterface, "10.0.0.3": NotOnNode, "fd00::2": OnInterface, "fd00::3": NotOnNode,
-			"10.0.1.2": OnInterface, "10.0.1.3": NotOnNode,
-			"10.0.2.2": OnInterface, "10.0.2.3": NotOnNode,
-			"10.0.3.2": OnSilentDevice, "fd00:3::2": OnSilentDevice,
-			"10.0.4.2": OnInterface, "10.0.4.3": OnInterface,
-			"10.0.5.2":  OnInterface,
-			"224.0.0.9": NotOnNode,
+		for addr, want := range map[string]ipam.NodeUse{
+			"10.0.0.2": ipam.OnInterface, "10.0.0.3": ipam.NotOnNode, "fd00::2": ipam.OnInterface, "fd00::3": ipam.NotOnNode,
+			"10.0.1.2": ipam.OnInterface, "10.0.1.3": ipam.NotOnNode,
+			"10.0.2.2": ipam.OnInterface, "10.0.2.3": ipam.NotOnNode,
+			"10.0.3.2": ipam.OnSilentDevice, "fd00:3::2": ipam.OnSilentDevice,
+			"10.0.4.2": ipam.OnInterface, "10.0.4.3": ipam.OnInterface,
+			"10.0.5.2":  ipam.OnInterface,
+			"224.0.0.9": ipam.NotOnNode,
 		} {
 			if got, err := node.Use(netip.MustParseAddr(addr)); got != want || err != nil {
 				t.Errorf("%s: got use %d and %v, want %d", addr, got, err, want)

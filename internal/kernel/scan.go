@@ -40,7 +40,7 @@ func (h *Host) StartScan(grants []ipam.Grant) *Scan {
 		}
 	}
 	go func() {
-		if s.view, s.err = h.nodeView(s.families); s.err == nil && s.view.Blind == "" {
+		if s.view = h.startView(); s.view.Blind == "" {
 			s.ids, s.err = h.conn.nsids()
 			self := h.NSID(h.self)
 			s.ids = slices.DeleteFunc(s.ids, func(id ipam.NSID) bool { return id == self })

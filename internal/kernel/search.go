@@ -26,7 +26,7 @@ func (h *Host) search() (paths map[ipam.NSID]string, seesPins bool) {
 	h.eachByPath(func(ns *Namespace, pinned bool) {
 		if pinned || h.isNeighbour(ns) {
 			id, _ := h.Identify(ns) // NoNSID on failure
-			paths[id], seesPins = ns.path, seesPins || pinned
+			paths[id], seesPins = ns.Path, seesPins || pinned
 		}
 	})
 	delete(paths, ipam.NoNSID)
@@ -44,7 +44,7 @@ func Locate() map[ipam.NSID]string {
 	h := OpenHost()
 	defer h.Close()
 	paths := map[ipam.NSID]string{}
-	h.eachByPath(func(ns *Namespace, _ bool) { paths[h.NSID(ns)] = ns.path })
+	h.eachByPath(func(ns *Namespace, _ bool) { paths[h.NSID(ns)] = ns.Path })
 	delete(paths, ipam.NoNSID)
 	return paths
 }

@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -25,10 +24,7 @@ func (h *Host) EmptyView() *ipam.View {
 // leases are asked for by id, so no verdict rests on a list being complete.
 // Namespaces found by path are given an nsid if they have none.
 func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
-	v, err := h.nodeView(bothFamilies)
-	if err != nil {
-		return nil, err
-	}
+	v := h.startView()
 	// Seeking comes before any reading: it can give a namespace the id that another has just left.
 	sought := h.seek(v, leases)
 	if v.Blind != "" {
@@ -50,14 +46,16 @@ func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
 		return nil, err
 	}
 	ports := &ports{conn: h.conn, self: self}
+	var claimed []netip.Addr
 	for _, r := range readings {
 		if !gone(r.err) {
 			r.Path, r.Links = found[r.NSID], ports.linksOf(r)
 			r.addTo(v)
+			claimed = append(claimed, stampedOnly(r.Sandbox)...)
 		}
 	}
 	h.followUnstamped(v, leases)
-	return v, nil
+	return v, h.addNodeAddrs(v, claimed)
 }
 
 // seek returns the ids of the leases' sandboxes. Another node's can be found only by their paths.
@@ -89,17 +87,11 @@ func (h *Host) followUnstamped(v *ipam.View, leases []ipam.Lease) {
 	}
 }
 
-// nodeView starts a view with the node's own addresses.
-func (h *Host) nodeView(families []uint8) (v *ipam.View, err error) {
-	v = h.EmptyView()
+// startView returns an empty view that says whether this process is blind.
+func (h *Host) startView() *ipam.View {
+	v := h.EmptyView()
 	v.Blind = h.blind
-	if h.conn == nil {
-		return v, nil
-	}
-	if v.NodeAddrs, err = h.conn.appendAddrs(nil, ipam.NoNSID, families); err != nil {
-		return nil, fmt.Errorf("read the node's addresses: %w", err)
-	}
-	return v, nil
+	return v
 }
 
 // A reading is what could be read of a sandbox.

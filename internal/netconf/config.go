@@ -38,6 +38,7 @@ type Config struct {
 	RequirePersistent bool
 	FailWhenFull      bool   // of STATUS
 	LogFile           string // empty for none
+	Unsynced          bool   // only reservations are synced
 
 	Wanted     []netip.Addr // by args.cni.ips and the ips capability
 	Routes     []*types.Route
@@ -109,6 +110,7 @@ type ipamKeys struct {
 	LockTimeout       string          `json:"lockTimeout"`
 	RequirePersistent bool            `json:"requirePersistent"`
 	StatusWhenFull    string          `json:"statusWhenFull"`
+	Sync              string          `json:"sync"`
 }
 
 // Decode reads one plugin's config, as a runtime sends it.
@@ -175,6 +177,7 @@ func (d *Document) Location() (Config, error) {
 	if check := ipam.LiveCheck(keys.LiveCheck); check == ipam.CheckNetwork || check == ipam.CheckOff {
 		c.Pool.LiveCheck = check
 	}
+	c.Unsynced = keys.Sync == "reservations"
 	return c, d.CheckName()
 }
 
@@ -219,6 +222,8 @@ func (k *ipamKeys) check(c Config) error {
 		return invalid(`ipam.lockTimeout must be a positive duration such as "30s", not %s`, Quote(k.LockTimeout))
 	case k.StatusWhenFull != "" && k.StatusWhenFull != "ok" && !c.FailWhenFull:
 		return invalid(`ipam.statusWhenFull must be "ok" or "fail", not %s`, Quote(k.StatusWhenFull))
+	case k.Sync != "" && k.Sync != "always" && !c.Unsynced:
+		return invalid(`ipam.sync must be "always" or "reservations", not %s`, Quote(k.Sync))
 	}
 	return nil
 }

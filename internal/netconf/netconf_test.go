@@ -46,6 +46,7 @@ var badConfigs = []struct {
 	{withIPAM(`"routes": [null]`), 7, "a route needs a dst (ipam.routes[0]"},
 	{withIPAM(`"liveCheck": "Node"`), 7, `ipam.liveCheck must be "node", "network" or "off", not "Node"`},
 	{withIPAM(`"logFile": "pods.log"`), 7, `ipam.logFile must be an absolute path, not "pods.log"`},
+	{withIPAM(`"sync": "never"`), 7, `ipam.sync must be "always" or "reservations", not "never"`},
 	{withIPAM(`"lockTimeout": "30"`), 7, `ipam.lockTimeout must be a positive duration such as "30s", not "30"`},
 	{withIPAM(`"statusWhenFull": "no"`), 7, `ipam.statusWhenFull must be "ok" or "fail", not "no"`},
 }

@@ -26,8 +26,7 @@ type AddRequest struct {
 	Attachment
 	Pod       string
 	Wanted    []netip.Addr
-	AllowNode bool        // the node's own namespace makes a reservation, not an error
-	Abandoned func() bool // reports whether nobody is left to hear the answer
+	AllowNode bool // the node's own namespace makes a reservation, not an error
 }
 
 // Add leases one address from each range set. It answers only once the kernel
@@ -92,7 +91,7 @@ func (c *call) prepare(req AddRequest) (ipam.Add, error) {
 	if c.sandbox != nil {
 		ev.Inode = c.sandbox.Inode
 	}
-	c.gone, c.newNode, c.adding = req.Abandoned, lease.OfSandbox, !c.intrudes()
+	c.newNode, c.adding = lease.OfSandbox, !c.intrudes()
 	if c.watched() {
 		var err error
 		if ev.NSID, err = c.host.Identify(c.sandbox); err != nil {
@@ -141,7 +140,7 @@ type turn struct {
 
 // decide makes a decision under the lock and carries it out, in one commit at most.
 func (t *turn) decide(st *store.Store, add ipam.Add) error {
-	if t.gone() {
+	if t.abandoned() {
 		return ErrAbandoned
 	}
 	var (
@@ -199,6 +198,7 @@ func (t *turn) ask(st *store.Store, tx *store.Tx, add ipam.Add, behind bool, rep
 		err = errors.Join(err, statErr)
 		return occupied
 	}
+	l.OnNode = t.askNode(&err)
 	if report != nil {
 		l.Judge, l.Leases = report.Judge, report.Leases
 	}

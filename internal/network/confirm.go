@@ -55,7 +55,7 @@ func (t *turn) confirm(failure error) error {
 		time.Sleep(t.Pause)
 		t.startScan()
 	}
-	if t.gone() {
+	if t.abandoned() {
 		return ErrAbandoned
 	}
 	return nil
@@ -74,7 +74,7 @@ func (t *turn) giveBack(failure error) {
 		reason = failure.Error()
 	}
 	patient := *t.call // it owes this even if its caller has gone, or its time is up
-	patient.gone, patient.LockTimeout = nil, max(t.LockTimeout, time.Second)
+	patient.Gone, patient.LockTimeout = nil, max(t.LockTimeout, time.Second)
 	err := patient.withLedger(func(st *store.Store) error {
 		return st.Transact(func(tx *store.Tx) error {
 			held, _ := tx.LeaseOf(t.Owner)

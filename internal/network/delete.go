@@ -5,30 +5,60 @@ import (
 	"io/fs"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/host-ledger/host-ledger/internal/kernel"
 	"github.com/host-ledger/host-ledger/ipam"
 	"github.com/host-ledger/host-ledger/store"
 )
 
+// stuckAfter is how long beyond lockTimeout a DEL may go with no progress
+// before it is taken to be stuck on the disk.
+const stuckAfter = 5 * time.Second
+
+var errStuck = errors.New("the call is stuck on the disk")
+
 // A deleter is a DEL in progress.
 type deleter struct {
 	*call
-	unstamped *kernel.Namespace // that it has taken its entry out of, if any
-	held      *ipam.Lease       // nil until the ledger has shown one
+	held      atomic.Pointer[ipam.Lease]       // nil until the ledger has shown one
+	unstamped atomic.Pointer[kernel.Namespace] // that it has taken its entry out of, if any
 }
 
 // Delete ends an attachment's lease, and succeeds if it has none. It never
 // blocks a teardown: what it cannot write, a later pass finishes. Only a
-// reservation, which no pass would clear, gets the error.
+// reservation, which no pass would clear, gets the error. A DEL that is stuck
+// on the disk keeps the lock until the process ends.
 func (n Network) Delete(a Attachment) error {
-	d := &deleter{call: n.begin()}
+	stuck := time.NewTimer(n.LockTimeout + stuckAfter)
+	defer stuck.Stop()
+	d, done := &deleter{call: n.begin()}, make(chan error, 1)
+	d.Gone = nil // nobody may be left to send it again
+	d.OnProgress = func() {
+		if stuck.Reset(n.LockTimeout + stuckAfter); n.OnProgress != nil {
+			n.OnProgress()
+		}
+	}
+	go func() { done <- d.run(a) }()
+	select {
+	case err := <-done:
+		return err
+	case <-stuck.C:
+	}
+	if n.leaveStuck(a, d) == nil {
+		return nil
+	}
+	return <-done
+}
+
+func (d *deleter) run(a Attachment) error {
 	defer d.end()
 	d.enter(a)
 	// The stamp goes first, or a pass could adopt the lease again from it.
 	if d.watched() && d.unstamp(d.sandbox) {
-		d.unstamped = d.sandbox
+		d.unstamped.Store(d.sandbox)
 	}
 	st, err := d.open(false)
 	if err == nil {
@@ -41,28 +71,41 @@ func (n Network) Delete(a Attachment) error {
 	return nil
 }
 
+// leaveStuck gives up for a DEL that may wake at any moment, and so uses none of its descriptors.
+func (n Network) leaveStuck(a Attachment, stuck *deleter) error {
+	d := &deleter{call: n.begin()}
+	defer d.end()
+	d.enter(a)
+	d.held.Store(stuck.held.Load())
+	if ns := stuck.unstamped.Load(); ns != nil {
+		d.unstamped.Store(d.openNamespace(ns.Path))
+	}
+	return d.giveUp(errStuck)
+}
+
 // giveUp leaves the lease to a later pass, if one can finish the DEL.
 func (d *deleter) giveUp(failure error) error {
 	if !d.failed(failure).Succeeds() {
 		return failure
 	}
 	d.warn("left to a later pass: %v", failure)
-	if d.unstamped != nil {
-		_ = d.unstamped.MarkDeleted(d.Name, d.Owner) // without it the lease lasts as long as the sandbox
+	if ns := d.unstamped.Load(); ns != nil {
+		_ = ns.MarkDeleted(d.Name, d.Owner) // without it the lease lasts as long as the sandbox
 	}
 	return nil
 }
 
 // failed gathers the best evidence to be had of what the DEL leaves behind.
 func (d *deleter) failed(failure error) ipam.FailedDel {
-	locked := errors.As(failure, new(*store.LockError))
-	if d.held == nil && !locked {
-		d.held, _, _ = d.peekLease() // a ledger that cannot be written may still be read
+	locked := errors.As(failure, new(*store.LockError)) || errors.Is(failure, errStuck)
+	held := d.held.Load()
+	if held == nil && !locked {
+		held, _, _ = d.peekLease() // a ledger that cannot be written may still be read
 	}
 	records, err := store.PeekRecordsOf(d.Dir(), d.Owner)
 	noFolder := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENAMETOOLONG)
-	f := ipam.FailedDel{Signs: d.signs(), Held: d.held, Records: records, Unsure: !locked && !noFolder && d.Netns != ""}
-	f.Signs.Interface = f.Signs.Interface || d.unstamped != nil // which bridge has deleted by now
+	f := ipam.FailedDel{Signs: d.signs(), Held: held, Records: records, Unsure: !locked && !noFolder && d.Netns != ""}
+	f.Signs.Interface = f.Signs.Interface || d.unstamped.Load() != nil // which bridge has deleted by now
 	return f
 }
 
@@ -121,7 +164,7 @@ func (d *deleter) releaseIn(st *store.Store, tx *store.Tx) error {
 		}
 		return d.removeStrayRecords(st)
 	}
-	d.held = &held
+	d.held.Store(&held)
 	if held.Evidence.Stamped {
 		d.unstampAgain(held)
 	}
@@ -143,7 +186,7 @@ func (d *deleter) unstampAgain(held ipam.Lease) {
 		ns = d.openNamespace(held.Evidence.Path)
 	}
 	if ns != nil && d.unstamp(ns) {
-		d.unstamped = ns
+		d.unstamped.Store(ns)
 	}
 }
 

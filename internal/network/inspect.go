@@ -3,6 +3,7 @@ package network
 import (
 	"errors"
 	"io/fs"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -42,7 +43,11 @@ func (s *Snapshot) Preview(policy ipam.Policy) *Report {
 func (n Network) Inspect() (*Snapshot, error) {
 	c := n.begin()
 	defer c.end()
-	return c.inspect()
+	s, err := c.inspect()
+	if err != nil || s.Pool.LiveCheck == ipam.CheckOff {
+		return s, err
+	}
+	return s, c.host.ListNodeAddrs(s.View)
 }
 
 func (c *call) inspect() (*Snapshot, error) {
@@ -71,6 +76,29 @@ func (c *call) copyState(s *Snapshot) error {
 	} else if err != nil {
 		return err
 	}
-	s.Records, err = st.Records()
-	return err
+	return s.copyRecords(st)
+}
+
+// copyRecords takes an odd entry for the record of the lease that has its
+// address. It is not gone, and nothing shows that it names another.
+func (s *Snapshot) copyRecords(st *store.Store) error {
+	records, odd, err := st.Survey()
+	if s.Records = records; len(odd) == 0 {
+		return err
+	}
+	isOdd := addrsOf(odd)
+	for _, l := range s.Leases {
+		for _, addr := range l.Only(func(addr netip.Addr) bool { return isOdd[addr] }).Addrs {
+			s.Records = append(s.Records, ipam.Record{Addr: addr, Owner: l.Owner, Written: l.Since})
+		}
+	}
+	return nil
+}
+
+func addrsOf(entries []store.OddEntry) map[netip.Addr]bool {
+	addrs := map[netip.Addr]bool{}
+	for _, e := range entries {
+		addrs[e.Addr] = true
+	}
+	return addrs
 }

@@ -22,6 +22,10 @@ type Network struct {
 	netconf.Config
 	// Warn hears of what did not stop a call, but an operator should know.
 	Warn func(message string)
+	// Gone, if set, reports whether nobody is left to hear the answer.
+	Gone func() bool
+	// OnProgress, if set, hears that a long call is not stuck. Any goroutine may call it.
+	OnProgress func()
 }
 
 // An Attachment is what a CNI call is about.
@@ -42,7 +46,6 @@ type call struct {
 	sandbox *kernel.Namespace // nil unless the call is about a real one
 	adding  bool              // it is an ADD, and its interface is its own
 	newNode bool              // it is one that only a node makes
-	gone    func() bool       // reports whether its caller has gone; may be nil
 }
 
 func (n Network) begin() *call {
@@ -82,6 +85,18 @@ func (c *call) end() {
 func (c *call) warn(format string, args ...any) {
 	if c.Warn != nil {
 		c.Warn(fmt.Sprintf(format, args...))
+	}
+}
+
+func (n Network) abandoned() bool { return n.Gone != nil && n.Gone() }
+
+// askNode returns a way to ask how the node uses an address. It adds its failures to err.
+func (c *call) askNode(err *error) func(netip.Addr) ipam.NodeUse {
+	node := c.host.NodeAddrs()
+	return func(addr netip.Addr) ipam.NodeUse {
+		use, failure := node.Use(addr)
+		*err = errors.Join(*err, failure)
+		return use
 	}
 }
 
@@ -170,7 +185,9 @@ func (c *call) overdue(state store.State) bool {
 
 // open takes the network's lock.
 func (c *call) open(readOnly bool) (*store.Store, error) {
-	return store.OpenWith(c.Dir(), store.Options{ReadOnly: readOnly, Patience: c.LockTimeout, Gone: c.gone, OnEvent: c.listener()})
+	return store.OpenWith(c.Dir(), store.Options{
+		ReadOnly: readOnly, Unsynced: c.Unsynced, Patience: c.LockTimeout, Gone: c.Gone, OnProgress: c.OnProgress, OnEvent: c.listener(),
+	})
 }
 
 // maxRestarts bounds how often a call starts over because its folder was deleted under it.

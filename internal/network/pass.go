@@ -55,15 +55,19 @@ func (c *call) pass(st *store.Store, tx *store.Tx, policy ipam.Policy) (*Report,
 	c.attend(tx)
 	snapshot := Snapshot{Name: c.Name}
 	snapshot.copyLedger(tx)
-	var err error
-	if snapshot.Records, err = st.Records(); err != nil {
-		return nil, err
-	}
-	if err := c.look(&snapshot); err != nil {
+	err := snapshot.copyRecords(st)
+	if err != nil {
 		return nil, err
 	}
 	var report *Report
-	st.Busy(func() { report = snapshot.Preview(policy) })
+	st.Busy(func() {
+		if err = c.look(&snapshot); err == nil {
+			report = snapshot.Preview(policy)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
 	if report.lostCursors, err = syncCursors(st, tx, len(report.Pool.Sets)); err != nil {
 		return nil, err
 	}

@@ -51,13 +51,19 @@ func (n Network) checkRoom() error {
 			leased[addr] = true
 		}
 	}
-	isLeased := func(addr netip.Addr) bool { return leased[addr] }
+	odd, err := store.OddEntries(n.Dir())
+	blocked := addrsOf(odd)
+	ledger := ipam.Ledger{
+		Leased:   func(addr netip.Addr) bool { return leased[addr] },
+		Recorded: func(addr netip.Addr) bool { return leased[addr] || blocked[addr] },
+		OnNode:   c.askNode(&err), Judge: s.Judge, Leases: leases,
+	}
 	d := ipam.Decision{Step: ipam.Wait, Next: ipam.Add{Network: n.Name, Pool: s.Pool}}
 	for d.Step == ipam.Wait { // with no pause, since nothing is looked at again
-		d = d.Next.Decide(ipam.Ledger{Leased: isLeased, Recorded: isLeased, Judge: s.Judge, Leases: leases})
+		d = d.Next.Decide(ledger)
 	}
-	if d.Step == ipam.Refuse {
+	if err == nil && d.Step == ipam.Refuse {
 		return d.Refusal
 	}
-	return nil
+	return err
 }

@@ -107,10 +107,11 @@ func checkVersion(given, command, since string) error {
 	return nil
 }
 
-// network also gives the call as long as the config lets it wait.
+// network also gives the call as long as the config lets it wait, from its latest progress on.
 func (c *call) network(conf netconf.Config) network.Network {
-	c.watchdog.Reset(conf.LockTimeout + workTimeout)
-	return network.Network{Config: conf, Warn: func(message string) {
+	rewind := func() { c.watchdog.Reset(conf.LockTimeout + workTimeout) }
+	rewind()
+	return network.Network{Config: conf, Gone: c.abandoned, OnProgress: rewind, Warn: func(message string) {
 		fmt.Fprintf(os.Stderr, "host-ledger: %s: %q\n", conf.Name, message)
 	}}
 }

@@ -46,9 +46,7 @@ func (c *call) add() error {
 	if err != nil {
 		return err
 	}
-	grants, err := c.network(conf).Add(network.AddRequest{
-		Attachment: c.Attachment, Pod: args.Pod, Wanted: wanted, AllowNode: c.override, Abandoned: c.abandoned,
-	})
+	grants, err := c.network(conf).Add(network.AddRequest{Attachment: c.Attachment, Pod: args.Pod, Wanted: wanted, AllowNode: c.override})
 	if err != nil {
 		return err
 	}

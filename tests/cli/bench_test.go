@@ -92,7 +92,7 @@ func BenchmarkLedgerGrowth(b *testing.B) {
 	var sizes []int64
 	for i := range pairs + standing {
 		_, err := pods.Add(network.AddRequest{
-			Attachment: attachment(i), Pod: fmt.Sprintf("default/web-5d78c9869d-%05x", i), Abandoned: func() bool { return false },
+			Attachment: attachment(i), Pod: fmt.Sprintf("default/web-5d78c9869d-%05x", i),
 		})
 		if n.Must(err); i >= standing {
 			n.Must(pods.Delete(attachment(i - standing)))

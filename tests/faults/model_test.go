@@ -39,18 +39,34 @@ type holding struct {
 	addrs testnode.Addrs
 }
 
-// onNode runs body on a node of its own. The network is dual-stack, so that
-// there is such a thing as half a lease, and small, so that addresses recur.
+// syncValues are those of ipam.sync, the default first.
+var syncValues = []string{"always", "reservations"}
+
+// onNode runs body on a node of its own, and in a long run once for each value of ipam.sync.
 func onNode(t *testing.T, body func(m *model)) {
 	t.Helper()
-	t.Parallel()
-	testnode.Run(t, func(n *testnode.Node) {
-		body(&model{
-			T: t, node: n, net: n.Network("pods", "10.0.0.0/28", "fd00::/124"),
-			held: map[string]holding{}, doubtful: map[string]bool{},
-		})
-	})
+	onNodes(t, syncValues[:testnode.Count(1, len(syncValues))], body)
 }
+
+// onNodes gives each value of ipam.sync a node. The network is dual-stack, so
+// that there is such a thing as half a lease, and small, so that addresses recur.
+func onNodes(t *testing.T, syncs []string, body func(m *model)) {
+	t.Helper()
+	t.Parallel()
+	for _, sync := range syncs {
+		t.Run("sync="+sync, func(t *testing.T) {
+			t.Parallel()
+			testnode.Run(t, func(n *testnode.Node) {
+				net := n.Network("pods", "10.0.0.0/28", "fd00::/124")
+				net.IPAM.Sync = sync
+				body(&model{T: t, node: n, net: net, held: map[string]holding{}, doubtful: map[string]bool{}})
+			})
+		})
+	}
+}
+
+// syncsAll reports whether a sandbox's calls are synced too.
+func (m *model) syncsAll() bool { return m.net.IPAM.Sync == syncValues[0] }
 
 func (m *model) must(err error) {
 	m.Helper()

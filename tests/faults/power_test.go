@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
+	"github.com/host-ledger/host-ledger/store"
 )
 
 // A powerRig is a node whose data directory is on a disk that can lose power.
@@ -31,7 +33,7 @@ func newPowerRig(m *model) *powerRig {
 }
 
 func TestPowerCuts(t *testing.T) {
-	onNode(t, func(m *model) {
+	onNodes(t, syncValues, func(m *model) {
 		r := newPowerRig(m)
 		for cut := range testnode.Count(15, 200) {
 			var last move
@@ -44,15 +46,62 @@ func TestPowerCuts(t *testing.T) {
 			}
 			answered := r.cutDuring(last)
 			r.boot()
-			if effect := r.tookEffect(last); answered {
-				r.seen["cut after the answer to "+last.name]++
-			} else {
-				r.seen["cut in "+outcome(last, effect)]++
-			}
+			r.seen[r.judgeCut(last, answered)]++
 			r.recover(last, answered)
 		}
 		m.Log(r.seen)
 	})
+}
+
+// judgeCut reads the ledger before any call can mend it. Only one that syncs
+// every call has to be whole by then.
+func (r *powerRig) judgeCut(last move, answered bool) string {
+	r.Helper()
+	if !r.syncsAll() {
+		switch err := r.audit(); {
+		case errors.Is(err, store.ErrDamaged):
+			return "cut that tore the ledger"
+		case err != nil:
+			return "cut that set the ledger back"
+		}
+		return "cut that left the ledger as acknowledged"
+	}
+	if effect := r.tookEffect(last); !answered {
+		return "cut in " + outcome(last, effect)
+	}
+	return "cut after the answer to " + last.name
+}
+
+// The disk takes the meta pages of an unsynced commit, and not the pages that
+// they lead to. Those last held the ledger as it was before a reservation's DEL.
+func TestATornLedgerBringsNoReservationBack(t *testing.T) {
+	onNodes(t, []string{"reservations"}, func(m *model) {
+		r := newPowerRig(m)
+		r.withNeighbours().del(r.add(r.reservation()))
+		last := r.delMove(r.holders()[0])
+		r.acknowledged(last, last.call.Run().Output)
+		r.writeBackPages(func(page int64) bool { return page < 2 })
+		r.must(r.disk.cutPower())
+		r.boot()
+		if r.recover(last, true); len(r.setAside()) == 0 {
+			r.Error("the ledger was not torn")
+		}
+	})
+}
+
+// writeBackPages puts some of the ledger's pages on the disk, as the kernel may at any time.
+func (r *powerRig) writeBackPages(chosen func(page int64) bool) {
+	r.Helper()
+	ledger, err := os.Open(r.net.LedgerPath())
+	r.must(err)
+	defer ledger.Close()
+	info, err := ledger.Stat()
+	r.must(err)
+	for page, size := int64(0), int64(os.Getpagesize()); page*size < info.Size(); page++ {
+		if chosen(page) {
+			r.must(unix.SyncFileRange(int(ledger.Fd()), page*size, size, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT))
+		}
+	}
 }
 
 // A killed call leaves writes that the next one can see, though the disk has not got them.
@@ -98,7 +147,7 @@ func (r *powerRig) killAndCut(s scene, steps []op, at int, followUp bool) {
 
 // The control: the same binary and rig, but every sync succeeds without reaching the kernel.
 func TestPowerCutsCatchSkippedSyncs(t *testing.T) {
-	onNode(t, func(m *model) {
+	onNodes(t, syncValues[:1], func(m *model) {
 		r, cuts, caught := newPowerRig(m), testnode.Count(3, 20), 0
 		unsynced := func(call testnode.Call) testnode.Reply {
 			return m.trace(call, func(o op) ruling { return ruling{skip: o.effect == syncs} })
@@ -129,6 +178,9 @@ func (r *powerRig) work(run func(testnode.Call) testnode.Reply) {
 		mv := r.randomMove(r.rng)
 		r.acknowledged(mv, run(mv.call).Output)
 		r.seen["acknowledged "+mv.name]++
+		if r.rng.IntN(2) == 0 {
+			r.writeBackPages(func(int64) bool { return r.rng.IntN(2) == 0 })
+		}
 	}
 }
 
@@ -180,7 +232,10 @@ func restartBootClock() error {
 // frees all else, records that the cut brought back included, with no DEL.
 func (r *powerRig) recover(last move, settled bool) {
 	r.Helper()
-	r.countRecords()
+	if r.syncsAll() {
+		r.countRecords()
+		defer r.wantNoneSetAside()
+	}
 	for _, pod := range slices.DeleteFunc(r.holders(), isReservation) {
 		r.deleted(pod)
 	}
@@ -189,7 +244,6 @@ func (r *powerRig) recover(last move, settled bool) {
 		r.del(last.pods[0])
 	}
 	r.wantSettled()
-	r.wantNoneSetAside()
 }
 
 // countRecords shows that the cuts do lose what was not synced.

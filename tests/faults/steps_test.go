@@ -84,8 +84,10 @@ func worthStriking(steps []op) (indices []int) {
 func (m *model) rehearse(s scene) []op {
 	m.Helper()
 	m.startOver()
-	steps := m.steps(s.prepare(m).call)
-	if !slices.ContainsFunc(steps, func(o op) bool { return o.effect == syncs }) {
+	mv := s.prepare(m)
+	steps := m.steps(mv.call)
+	synced := slices.ContainsFunc(steps, func(o op) bool { return o.effect == syncs })
+	if mustSync := m.syncsAll() || isReservation(mv.pods[0]); mustSync && !synced {
 		m.Fatalf("the tracer saw no sync in %v", steps)
 	}
 	return steps
@@ -183,26 +185,4 @@ func (m *model) finishMove(mv move, reply testnode.Reply) {
 	default:
 		m.followUp(mv, false)
 	}
-}
-
-func TestSyncsPerCall(t *testing.T) {
-	onNode(t, func(m *model) {
-		pod := m.withNeighbours().sandbox()
-		for _, tc := range []struct {
-			name  string
-			verb  testnode.Verb
-			syncs int
-		}{
-			{"ADD", testnode.Add, 2},
-			{"CHECK", testnode.Check, 0},
-			{"STATUS", testnode.Status, 0},
-			{"DEL", testnode.Del, 2},
-			{"repeated DEL", testnode.Del, 0},
-		} {
-			steps := m.steps(m.net.Call(tc.verb, pod))
-			if got := slices.DeleteFunc(steps, func(o op) bool { return o.effect != syncs }); len(got) != tc.syncs {
-				m.Errorf("%s syncs %d times, want %d: %v", tc.name, len(got), tc.syncs, got)
-			}
-		}
-	})
 }

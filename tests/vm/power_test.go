@@ -26,6 +26,7 @@ type powerRun struct {
 
 var powerRuns = []powerRun{
 	{name: "default", keys: func(*testnode.IPAM) {}, syncsAll: true},
+	{name: "sync=reservations", keys: func(ipam *testnode.IPAM) { ipam.Sync = "reservations" }},
 }
 
 const (
