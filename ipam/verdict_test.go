@@ -1,168 +1,218 @@
 package ipam
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 )
 
-var (
-	here      = Node{"boot-2", 7}
-	bootedAt  = time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC)
-	yesterday = bootedAt.Add(-time.Hour)
-	today     = bootedAt.Add(time.Hour)
-	alice     = Owner{strings.Repeat("a", 64), "eth0"}
-	bob       = Owner{strings.Repeat("b", 64), "eth0"}
-	script    = Owner{"vip", "eth0"}
-	testPool  = Pool{Sets: []RangeSet{{rangeOf("10.0.0.0/29", "10.0.0.1", "10.0.0.6")}}}
+// An outcome is a verdict's state, with the unknown ones told apart.
+type outcome string
+
+const (
+	isAlive    outcome = "alive"
+	isDead     outcome = "dead"
+	isUnknown  outcome = "unknown"
+	isUnseen   outcome = "unknown and blind"
+	isPresumed outcome = "unknown and presumed"
 )
 
-func stampOf(o Owner, list string) []Stamp { return []Stamp{{o, "pods", addrs(list)}} }
-
-func leaseOf(o Owner, origin Origin, ev Evidence) Lease {
-	ev.LocalBoot = true
-	return Signs{Owner: o}.Decided(Lease{Owner: o, Addrs: addrs("10.0.0.2"), Origin: origin, Since: today, Evidence: ev})
+func outcomeOf(v Verdict) outcome {
+	o := outcome(v.State)
+	if v.Blind {
+		o += " and blind"
+	}
+	if v.Presumed {
+		o += " and presumed"
+	}
+	return o
 }
 
-func recordOnly(o Owner, written time.Time) Lease {
-	l := leaseOf(o, Imported, Evidence{Node: Node{Boot: here.Boot}, NSID: NoNSID})
-	l.Since = written
+type verdictTest struct {
+	name   string
+	lease  stored
+	given  given
+	want   outcome
+	reason string // a part of it
+}
+
+func testVerdicts(t *testing.T, tests []verdictTest) {
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			v := given{tt.lease, tt.given}.scene().judge().Verdict(tt.lease.Lease)
+			if outcomeOf(v) != tt.want || !strings.Contains(v.Reason, tt.reason) {
+				t.Errorf("got %s: %s\nwant %s: %s", outcomeOf(v), v.Reason, tt.want, tt.reason)
+			}
+		})
+	}
+}
+
+func TestVerdictOnOwnNodesLease(t *testing.T) {
+	pod := added(alice, ".2", 1)
+	testVerdicts(t, []verdictTest{
+		{"the pod runs", pod, given{runningPod(1, alice, ".2")}, isAlive, "namespace 1 bears its stamp"},
+		{"its address is not applied yet", pod, given{netns(1).stamp(alice, ".2")}, isAlive, "bears its stamp"},
+		{"its address went into a VM", pod, given{vmPod(1).stamp(alice, ".2")}, isAlive, "bears its stamp"},
+		{"the pod has garbled its stamp", pod, given{barePod(1, ".2")}, isAlive, "10.0.0.2 is live in namespace 1"},
+		{"only its second address shows", added(alice, ".2 ::2", 1), given{barePod(1, "::2")}, isAlive, "fd00::2 is live"},
+		{"the network was renamed", pod, given{barePod(1, ".2").stampOf("old", alice, ".2")}, isAlive, "is live in namespace 1"},
+		{"the node has its address too", pod, given{onTheNode(".2"), runningPod(1, alice, ".2")}, isAlive, "bears its stamp"},
+		{"the stamp is wiped, the address hidden, the path good", pod.pinned(42), given{vmPod(1), pinLeadsTo(1, 42)}, isAlive, pin + " is still"},
+		{"a stamp is a better reason than a path", pod.pinned(42), given{runningPod(1, alice, ".2"), pinLeadsTo(1, 42)}, isAlive, "bears its stamp"},
+
+		{"the sandbox went with no DEL", pod, nil, isDead, "no live namespace bears its stamp"},
+		{"a VM elsewhere does not keep it", pod, given{vmPod(2)}, isDead, "bears its stamp"},
+		{"its nsid went to an empty namespace", pod, given{netns(1)}, isDead, "bears its stamp"},
+		{"its nsid and address went to another pod", pod, given{runningPod(1, bob, ".2")}, isDead, "bears its stamp"},
+		{"or to another network's", pod, given{barePod(1, ".2").stampOf("other", bob, ".2")}, isDead, "bears its stamp"},
+		{"its stamp now has other addresses", pod, given{runningPod(1, alice, ".3")}, isDead, "bears its stamp"},
+		{"its container has the address in another network", pod, given{barePod(2, ".2").stampOf("other", alice, ".2")}, isDead, "bears its stamp"},
+		{"another network's stamp alone", pod, given{netns(1).stampOf("other", alice, ".2")}, isDead, "bears its stamp"},
+		{"some other sandbox has its address", pod, given{barePod(2, ".2")}, isDead, "bears its stamp"},
+		{"the node has its address", pod, given{onTheNode(".2")}, isDead, "bears its stamp"},
+		{"its path leads to a new namespace", pod.pinned(42), given{netns(1), pinLeadsTo(1, 43)}, isDead, "bears its stamp"},
+		{"a kernel with no cookies cannot tell its path", pod.pinned(0), given{netns(1), pinLeadsTo(1, 0)}, isDead, "bears its stamp"},
+		{"its DEL left a mark in place of the entry", pod.pinned(42), given{vmPod(1).mark(alice), pinLeadsTo(1, 42)}, isDead, "bears its stamp"},
+
+		{"the stamp is wiped and the address hidden", pod, given{vmPod(1)}, isUnknown, "a VM or a user-space stack in namespace 1"},
+		{"its sandbox cannot be read", pod, given{netns(1).unreadable()}, isUnseen, "namespace 1 could not be read: permission denied"},
+		{"another sandbox cannot be read", pod, given{netns(2).unreadable()}, isDead, "bears its stamp"},
+		{"the view is blind", pod, given{blindView}, isUnseen, "CAP_NET_ADMIN"},
+		{"gc runs in the wrong namespace", pod.madeBy(nextDoor), given{calls(nextDoor), fromGC}, isUnseen, "runs in another network namespace"},
+		{"liveCheck is off", pod, given{checkOff}, isUnknown, "liveCheck is off"},
+		{"an earlier release recorded only the boot", added(alice, ".2", NoNSID).madeBy(Node{Boot: here.Boot}), given{checkOff}, isUnknown, "liveCheck is off"},
+		{"the sandbox had gone when its ADD ran", added(alice, ".2", NoNSID), nil, isUnknown, "could not be identified"},
+		{"one that was never identified shows its address", added(alice, ".2", NoNSID), given{barePod(4, ".2")}, isAlive, "live in namespace 4"},
+	})
+}
+
+func TestVerdictOnUnstampedLease(t *testing.T) {
+	pod, found := added(alice, ".2", 1).unstamped(), adopted(nobody, ".2", 1)
+	testVerdicts(t, []verdictTest{
+		{"the pod runs", pod, given{barePod(1, ".2")}, isAlive, "is live"},
+		{"its address is not applied yet", pod, given{netns(1)}, isUnknown, "neither its address nor a stamp"},
+		{"its address may be in a VM", pod, given{vmPod(1)}, isUnknown, "neither its address nor a stamp"},
+		{"its nsid is gone", pod, nil, isDead, "namespace 1 is gone"},
+		{"its nsid bears another container's stamp", pod, given{runningPod(1, bob, ".3")}, isDead, "belongs to another container"},
+		{"its nsid is that of this ADD", pod, given{netns(1).adds(bob)}, isDead, "belongs to another container"},
+		{"another container shares its sandbox", pod, given{vmPod(1).stamp(via(bob, "net1"), ".3")}, isUnknown, "neither"},
+		{"its container is stamped there for another network", pod, given{netns(1).stampOf("other", via(alice, "net1"), "10.9.0.3").mark(bob)}, isUnknown, "neither"},
+
+		{"an adopted pod runs", found, given{barePod(1, ".2")}, isAlive, "is live"},
+		{"gVisor has taken its address since", found, given{vmPod(1)}, isUnknown, "a VM or a user-space stack"},
+		{"its link is gone", found, given{netns(1)}, isDead, "its address is no longer live"},
+		{"its sandbox is gone, and another has the address", found, given{barePod(2, ".2")}, isDead, "no longer live"},
+		{"host-local's pod was seen, and is gone", imported(alice, ".2").seenIn(1), given{vmPod(2)}, isDead, "no longer live"},
+		{"it was seen in the wrong one of two sandboxes", imported(alice, ".2").seenIn(1), given{barePod(2, ".2")}, isAlive, "live in namespace 2"},
+	})
+}
+
+func TestVerdictOnAnotherNodesLease(t *testing.T) {
+	var (
+		rebooted = added(alice, ".2", 1).madeBy(lastBoot)
+		theirs   = added(alice, ".2", 1).madeBy(nextDoor)
+		silent   = calls(nextDoor)
+		inTurns  = calls(nextDoor, here, nextDoor)
+	)
+	testVerdicts(t, []verdictTest{
+		{"the machine has rebooted", rebooted, nil, isDead, "before the last boot"},
+		{"a blind view can tell that", rebooted, given{blindView}, isDead, "before the last boot"},
+		{"so can liveCheck off", rebooted, given{checkOff}, isDead, "before the last boot"},
+		{"a new pod has its address", rebooted, given{barePod(1, ".2")}, isDead, "before the last boot"},
+		{"a new namespace has its path and its cookie", rebooted.pinned(42), given{netns(1), pinLeadsTo(1, 42)}, isDead, "before the last boot"},
+		{"the folder may be another machine's too", rebooted, given{onNFS}, isPresumed, "silent since"},
+		{"and that machine is calling", rebooted, given{onNFS, calls(here, lastBoot)}, isUnseen, "may still be in use"},
+		{"this boot id is a stand-in", rebooted, given{standInBoot}, isPresumed, "silent since"},
+		{"an earlier release did not say where its boot id came from", rebooted.byOldRelease(), nil, isPresumed, "silent since"},
+		{"gc has a fresh /proc in a system container", added(alice, ".2", 1).madeBy(container), given{calls(container), fromGC, checkOff}, isUnseen, "runs in another network namespace"},
+
+		{"the node was recreated", theirs, given{silent}, isPresumed, "presumed dead: "},
+		{"with liveCheck off too", theirs, given{silent, checkOff}, isPresumed, "silent since"},
+		{"the old node left no trace of its calls", theirs, nil, isPresumed, "silent since"},
+		{"its nsid means another namespace here", theirs, given{silent, runningPod(1, bob, ".3")}, isPresumed, "silent since"},
+		{"the config asks for proof", theirs, given{silent, proofOnly}, isUnknown, "silent since"},
+		{"two nodes call in turns", theirs, given{inTurns}, isUnseen, "may still be in use"},
+		{"gc cannot tell silence where no node has called", theirs, given{fromGC}, isUnseen, "may still be in use"},
+		{"its pod outlived the node, stamped", theirs, given{silent, netns(4).stamp(alice, ".2")}, isAlive, "namespace 4 bears its stamp"},
+		{"its pod outlived the node, unstamped", theirs.unstamped(), given{silent, netns(4).with(".2")}, isAlive, "live in namespace 4"},
+
+		{"its path opens to the same namespace", theirs.pinned(42), given{silent, netns(4), pinLeadsTo(4, 42)}, isAlive, "is still the namespace"},
+		{"that too, under another stand-in boot id", theirs.madeBy(container).pinned(42), given{netns(4), pinLeadsTo(4, 42)}, isUnseen, "path still leads"},
+		{"its path opens to a new namespace", theirs.unstamped().pinned(42), given{silent, netns(4), pinLeadsTo(4, 43)}, isPresumed, "silent since"},
+		{"its path leads nowhere", theirs.pinned(42), given{silent}, isPresumed, "silent since"},
+		{"its path cannot be opened", theirs.pinned(42), given{silent, pinLeadsTo(NoNSID, 0)}, isUnseen, "path still leads"},
+		{"its path has a namespace that cannot be read", theirs.pinned(0), given{silent, netns(4).unreadable(), pinLeadsTo(4, 43)}, isUnseen, "path still leads"},
+		{"with no cookie, a missing stamp tells a new namespace", theirs.pinned(0), given{silent, netns(4), pinLeadsTo(4, 43)}, isPresumed, "silent since"},
+		{"with no cookie and no stamp, nothing does", theirs.unstamped().pinned(0), given{silent, netns(4), pinLeadsTo(4, 43)}, isUnseen, "path still leads"},
+	})
+}
+
+func TestVerdictOnRecordAlone(t *testing.T) {
+	recent, old := imported(alice, ".2"), imported(alice, ".2").since(beforeBoot)
+	testVerdicts(t, []verdictTest{
+		{"host-local's pod runs", old, given{barePod(9, ".2")}, isAlive, "live in namespace 9"},
+		{"the record is from before the boot", old, given{barePod(1, ".3")}, isDead, "older than this boot"},
+		{"so is an empty one", imported(nobody, ".2").since(beforeBoot), nil, isDead, "older than this boot"},
+		{"the boot was seconds ago", recent.since(rightNow.Add(-20 * time.Second)), given{setting(func(s *scene) { s.view.BootTime = rightNow.Add(-10 * time.Second) })}, isDead, "older than this boot"},
+		{"its address is stamped for another", old, given{runningPod(1, bob, ".2")}, isDead, "older than this boot"},
+		{"its address is the node's", old, given{onTheNode(".2")}, isDead, "older than this boot"},
+		{"the clock was stepped under a VM pod", old, given{vmPod(1)}, isUnknown, "a sandbox that shows no address"},
+		{"an earlier node may have made it", old, given{calls(nextDoor)}, isPresumed, "record alone"},
+		{"a neighbour may have", old, given{calls(here, nextDoor)}, isUnknown, "another node"},
+		{"another machine may have", old, given{onNFS}, isUnknown, "not local"},
+		{"the view is blind", old, given{blindView}, isUnseen, "CAP_NET_ADMIN"},
+		{"SR-IOV pods are out of sight", old, given{mainPlugin("sriov")}, isUnknown, "out of sight"},
+		{"liveCheck is off, and it is from before the boot", old, given{checkOff}, isPresumed, "liveCheck is off"},
+		{"liveCheck is off, and it is of this boot", recent, given{checkOff}, isUnknown, "liveCheck is off"},
+
+		{"host-local leaked it in this boot", recent, nil, isPresumed, "record alone"},
+		{"a minute ago", recent.since(rightNow.Add(-time.Minute)), nil, isPresumed, "record alone"},
+		{"its pod may still be starting", recent.since(rightNow.Add(-59 * time.Second)), nil, isUnknown, "no sandbox shows it yet"},
+		{"the clock was stepped back", recent.since(rightNow.Add(time.Hour)), nil, isUnknown, "no sandbox shows it yet"},
+		{"it may be a VM pod's", recent, given{vmPod(1)}, isUnknown, "a sandbox that shows no address"},
+		{"the config asks for proof", recent, given{proofOnly}, isUnknown, "record alone"},
+	})
+}
+
+func TestVerdictOnReservation(t *testing.T) {
+	testVerdicts(t, []verdictTest{
+		{"a script made it", reserved(script, ".2"), nil, isUnknown, "plain reservation"},
+		{"under a runtime's ID", reserved(alice, ".2"), nil, isUnknown, "plain reservation"},
+		{"no view could show more", reserved(script, ".2"), given{blindView}, isUnknown, "plain reservation"},
+		{"its throwaway namespace is gone", reserved(script, ".2").seenIn(1), nil, isUnknown, "plain reservation"},
+		{"the machine has rebooted", reserved(script, ".2").madeBy(lastBoot), nil, isUnknown, "plain reservation"},
+		{"a pod carries its address", reserved(script, ".2"), given{barePod(1, ".2")}, isAlive, "is live"},
+		{"host-local made it before the boot", imported(script, ".2").since(beforeBoot), nil, isUnknown, "taken for a reservation"},
+		{"a blind view might miss its sandbox", imported(script, ".2"), given{blindView}, isUnseen, "taken for a reservation"},
+	})
+}
+
+func TestVerdictOnLeaseWithoutKind(t *testing.T) {
+	agents := added(script, ".2", 1).byOldRelease()
+	testVerdicts(t, []verdictTest{
+		{"a runtime's ID", added(alice, ".2", 1).byOldRelease(), nil, isDead, "bears its stamp"},
+		{"an agent's name", agents, nil, isUnknown, "plain reservation"},
+		{"it names a pod", agents.ofPod("shop/web"), nil, isDead, "bears its stamp"},
+		{"libcni has cached it", agents, given{inCache(script, "")}, isDead, "bears its stamp"},
+		{"it was adopted", adopted(script, ".2", 1).byOldRelease(), nil, isDead, "bears its stamp"},
+		{"its sandbox has its interface", agents, given{vmPod(1)}, isUnknown, "a VM or a user-space stack"},
+		{"its sandbox has only another interface", agents, given{netns(1).link("net1", "", cni0)}, isUnknown, "plain reservation"},
+		{"another node's nsid says nothing of an interface", agents.madeBy(nextDoor), given{vmPod(1)}, isUnknown, "plain reservation"},
+		{"a pod once carried a reservation's address", imported(script, ".2").seenIn(1).withoutKind(), given{barePod(1, ".3")}, isUnknown, "taken for a reservation"},
+	})
+}
+
+func (l stored) withoutKind() stored {
+	l.OfSandbox, l.Reserved = false, false
 	return l
 }
 
-func (v View) onNode() *View {
-	v.Node, v.BootTime, v.Now = here, bootedAt, today.Add(time.Hour)
-	v.Local, v.LocalBoot = true, true
-	v.Among(v.Nodes, true)
-	return &v
-}
-
-func TestVerdict(t *testing.T) {
-	var (
-		stamped     = leaseOf(alice, Allocated, Evidence{Node: here, NSID: 1, Stamped: true})
-		unstamped   = leaseOf(alice, Allocated, Evidence{Node: here, NSID: 1})
-		lastBoot    = leaseOf(alice, Allocated, Evidence{Node: Node{"boot-1", 7}, NSID: 1, Stamped: true})
-		otherNode   = leaseOf(alice, Allocated, Evidence{Node: Node{"boot-2", 6}, NSID: 1, Path: "/run/netns/a", Stamped: true})
-		vanished    = leaseOf(alice, Allocated, Evidence{Node: here, NSID: NoNSID})
-		adopted     = leaseOf(Owner{}, Adopted, Evidence{Node: here, NSID: 1})
-		reservation = Lease{Owner: alice, Addrs: addrs("10.0.0.2"), Reserved: true, Evidence: Evidence{NSID: NoNSID}}
-		adding      = &Caller{Owner: bob, NSID: 1, Adding: true}
-		empty       = []Sandbox{{NSID: 1}}
-	)
-	tests := []struct {
-		name  string
-		lease Lease
-		view  View
-		want  State
-		blind bool
-	}{
-		{"stamp alone", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Stamps: stampOf(alice, "10.0.0.2")}}}, Alive, false},
-		{"garbled stamp", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Addrs: addrs("10.0.0.2")}}}, Alive, false},
-		{"stamp for other addresses", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Stamps: stampOf(alice, "10.0.0.3")}}}, Dead, false},
-		{"nsid and address reused", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: stampOf(bob, "10.0.0.2")}}}, Dead, false},
-		{"network renamed", stamped, View{Sandboxes: []Sandbox{{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: []Stamp{{alice, "old", addrs("10.0.0.2")}}}}}, Alive, false},
-		{"stamp gone", stamped, View{Sandboxes: empty}, Dead, false},
-		{"sandbox unread", stamped, View{Unread: map[NSID]string{1: "denied"}}, Unknown, true},
-		{"another sandbox unread", stamped, View{Unread: map[NSID]string{2: "denied"}}, Dead, false},
-		{"blind view", stamped, View{Blind: "elsewhere"}, Unknown, true},
-		{"reservation", reservation, View{Blind: "elsewhere"}, Unknown, false},
-		{"last boot, even when blind", lastBoot, View{Blind: "elsewhere"}, Dead, false},
-		{"another node", otherNode, View{}, Unknown, false},
-		{"another node, path unreadable", otherNode, View{Caller: adding, Paths: map[string]NSID{"/run/netns/a": NoNSID}}, Unknown, true},
-		{"another node, path reused", otherNode, View{Caller: adding, Sandboxes: empty, Paths: map[string]NSID{"/run/netns/a": 1}}, Unknown, false},
-		{"vanished early", vanished, View{}, Unknown, false},
-		{"adopted, address gone", adopted, View{Sandboxes: empty}, Dead, false},
-		{"unstamped, no address yet", unstamped, View{Sandboxes: empty}, Unknown, false},
-		{"unstamped, nsid gone", unstamped, View{}, Dead, false},
-		{"unstamped, nsid has another's stamp", unstamped, View{Sandboxes: []Sandbox{{NSID: 1, Stamps: stampOf(bob, "10.0.0.3")}}}, Dead, false},
-		{"unstamped, nsid is being added", unstamped, View{Sandboxes: empty, Caller: adding}, Dead, false},
-		{"record, live anywhere", recordOnly(alice, yesterday), View{Sandboxes: []Sandbox{{NSID: 9, Addrs: addrs("10.0.0.2")}}}, Alive, false},
-		{"record of this boot", recordOnly(alice, today), View{}, Unknown, false},
-		{"old record", recordOnly(alice, yesterday), View{Sandboxes: empty}, Dead, false},
-		{"old record, a VM about", recordOnly(alice, yesterday), View{Sandboxes: []Sandbox{{NSID: 1, Links: []Link{{Name: "eth0"}}}}}, Unknown, false},
-		{"old record of a script", recordOnly(script, yesterday), View{}, Unknown, false},
-		{"old empty record", recordOnly(Owner{}, yesterday), View{}, Dead, false},
-	}
-	for _, tt := range tests {
-		t.Run(tt.name, func(t *testing.T) {
-			got := NewJudge("pods", testPool, []Lease{tt.lease}, tt.view.onNode()).Verdict(tt.lease)
-			if got.State != tt.want || got.Blind != tt.blind || got.Reason == "" {
-				t.Errorf("got %+v, want %s with blind %v", got, tt.want, tt.blind)
-			}
-		})
-	}
-}
-
-func TestPlan(t *testing.T) {
-	var (
-		stamped  = []Lease{leaseOf(alice, Allocated, Evidence{Node: here, NSID: 1, Stamped: true})}
-		imported = []Lease{recordOnly(script, today)}
-		reserved = []Lease{{Owner: script, Addrs: addrs("10.0.0.2"), Origin: Allocated, Since: today, Reserved: true, Evidence: Evidence{NSID: NoNSID}}}
-		lastBoot = []Lease{{Owner: alice, Addrs: addrs("10.0.0.2"), Origin: Allocated, Since: yesterday, OfSandbox: true, Evidence: Evidence{Node: Node{"boot-1", 7}, LocalBoot: true}}}
-		running  = Sandbox{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: stampOf(alice, "10.0.0.2")}
-		bare     = []Sandbox{{NSID: 2, Addrs: addrs("10.0.0.2")}}
-	)
-	record := func(o Owner, written time.Time) []Record {
-		return []Record{{Addr: addr("10.0.0.2"), Owner: o, Written: written}}
-	}
-	tests := []struct {
-		name    string
-		leases  []Lease
-		records []Record
-		view    View
-		policy  Policy
-		want    string
-	}{
-		{"in step", stamped, record(alice, today), View{Sandboxes: []Sandbox{running}}, Policy{Unlisted: true}, ""},
-		{"everything lost", nil, nil, View{Sandboxes: []Sandbox{running}}, Policy{}, "adopt a, write-record a"},
-		{"record emptied", stamped, record(Owner{}, today), View{Sandboxes: []Sandbox{running}}, Policy{}, "write-record a"},
-		{"dead", stamped, record(alice, today), View{}, Policy{}, "release a, remove-record a"},
-		{"dead, but kept", stamped, record(alice, today), View{}, Policy{KeepAll: true}, ""},
-		{"given to its owner again", stamped, record(alice, today.Add(time.Minute)), View{Sandboxes: bare}, Policy{}, "release a, import a, observe a"},
-		{"and again after a boot", lastBoot, record(alice, today), View{}, Policy{}, "release a, import a"},
-		{"written by hand", nil, record(Owner{ContainerID: "vip"}, today), View{Sandboxes: bare}, Policy{}, "import v"},
-		{"the stamp decides", stamped, record(bob, today.Add(time.Minute)), View{Sandboxes: []Sandbox{running}}, Policy{}, "write-record a"},
-		{"host-local gave it away", stamped, record(bob, today.Add(time.Minute)), View{Sandboxes: bare}, Policy{}, "release a, import b, observe b"},
-		{"address alone", nil, nil, View{Sandboxes: bare}, Policy{}, "adopt -, write-record -"},
-		{"address named by a CHECK", nil, nil, View{Sandboxes: bare, Caller: &Caller{Owner: bob, NSID: 2, Addrs: addrs("10.0.0.2")}}, Policy{}, "adopt -, adopt b, write-record b"},
-		{"the node's address", nil, nil, View{NodeAddrs: addrs("10.0.0.2")}, Policy{}, ""},
-		{"another network's address", nil, nil, View{Sandboxes: []Sandbox{{NSID: 1, Addrs: addrs("10.0.0.2"), Stamps: []Stamp{{bob, "other", addrs("10.0.0.2")}}}}}, Policy{}, ""},
-		{"a forged stamp loses", nil, nil, View{Sandboxes: []Sandbox{{NSID: 0, Stamps: stampOf(bob, "10.0.0.2")}, running}}, Policy{}, "adopt a, write-record a"},
-		{"a forged stamp moves no lease", imported, record(script, today), View{Sandboxes: []Sandbox{{NSID: 0, Stamps: stampOf(script, "10.0.0.2")}}}, Policy{}, ""},
-		{"an import ends with its record", imported, nil, View{}, Policy{}, "release v"},
-		{"but not in a blind view", imported, nil, View{Blind: "elsewhere"}, Policy{Unlisted: true}, ""},
-		{"a reservation gets its record back", reserved, nil, View{}, Policy{UnknownOlderThan: time.Second}, "write-record v"},
-		{"expired", imported, record(script, today), View{}, Policy{UnknownOlderThan: time.Hour}, "release v, remove-record v"},
-		{"not yet expired", imported, record(script, today), View{}, Policy{UnknownOlderThan: 2 * time.Hour}, ""},
-		{"listed", reserved, record(script, today), View{}, Policy{Unlisted: true, Valid: []Owner{script}}, ""},
-		{"unlisted", reserved, record(script, today), View{}, Policy{Unlisted: true, Valid: []Owner{{"vip", "eth1"}}}, "release v, remove-record v"},
-	}
-	for _, tt := range tests {
-		t.Run(tt.name, func(t *testing.T) {
-			var steps []string
-			before := slices.Clone(tt.leases)
-			for _, c := range NewJudge("pods", testPool, tt.leases, tt.view.onNode()).Plan(tt.leases, tt.records, tt.policy).Changes {
-				steps = append(steps, fmt.Sprintf("%s %.1s", c.Action, c.Lease.Owner.ContainerID+"-"))
-			}
-			if got := strings.Join(steps, ", "); got != tt.want {
-				t.Errorf("got %q, want %q", got, tt.want)
-			}
-			if fmt.Sprint(before) != fmt.Sprint(tt.leases) {
-				t.Errorf("planning changed its input to %v", tt.leases)
-			}
-		})
-	}
-}
-
-// Where networks share a subnet, the end of a pod that had the address proves nothing.
-func TestAnotherNetworksPodIsNotTakenForTheOwner(t *testing.T) {
-	pool, leases := Pool{Sets: testPool.Sets, LiveCheck: CheckNetwork}, []Lease{recordOnly(alice, today)}
-	records := []Record{{Addr: addr("10.0.0.2"), Owner: alice, Written: today}}
-	for _, view := range []View{{Sandboxes: []Sandbox{{NSID: 2, Addrs: addrs("10.0.0.2")}}}, {}} {
-		if leases = NewJudge("pods", pool, leases, view.onNode()).Plan(leases, records, Policy{}).Leases; len(leases) != 1 {
-			t.Fatalf("the lease was released in %+v", view)
-		}
-	}
+func TestTheBestWitnessIsNamed(t *testing.T) {
+	pod := added(alice, ".2", 2)
+	testVerdicts(t, []verdictTest{
+		{"its own sandbox, before an earlier copy", pod, given{runningPod(1, alice, ".2"), vmPod(2).stamp(alice, ".2")}, isAlive, "namespace 2"},
+		{"its own sandbox, before a later copy", pod, given{vmPod(2).stamp(alice, ".2"), runningPod(3, alice, ".2")}, isAlive, "namespace 2"},
+		{"an interface, before a stamp alone", imported(alice, ".2"), given{netns(1).stamp(alice, ".2"), barePod(2, ".2")}, isAlive, "namespace 2"},
+		{"the first of equals", imported(alice, ".2"), given{barePod(1, ".2"), barePod(2, ".2")}, isAlive, "namespace 1"},
+	})
 }

@@ -1,0 +1,126 @@
+package ipam
+
+import (
+	"testing"
+	"time"
+)
+
+func TestPlanReleasesOnProof(t *testing.T) {
+	testChanges(t, []planTest{
+		{"the sandbox is gone", given{added(alice, ".2 ::2", 1).recorded()}, "release alice .2 ::2 (dead), remove-record alice .2 ::2"},
+		{"and so is its record", given{added(alice, ".2", 1)}, "release alice .2 (dead)"},
+		{"a presumed record stays", given{imported(alice, ".2").recorded()}, ""},
+		{"so does a silent node's lease", given{added(alice, ".2", 1).madeBy(nextDoor).recorded()}, ""},
+	})
+}
+
+func TestPlanSettlesDisputes(t *testing.T) {
+	// host-local has served a DEL of alice's and an ADD of bob's.
+	disputed := given{added(alice, ".2", 1), record(bob, ".2")}
+	testChanges(t, []planTest{
+		{"the new pod runs", given{disputed, barePod(2, ".2")}, "release alice .2 (superseded), import bob .2, observe bob .2"},
+		{"the old sandbox lingers with its stamp", given{disputed, netns(1).stamp(alice, ".2")}, "release alice .2 (superseded), import bob .2"},
+		{"the new pod is stamped", given{disputed, runningPod(2, bob, ".2")}, "release alice .2 (superseded), adopt bob .2"},
+		{"the old pod runs after all", given{disputed, runningPod(1, alice, ".2")}, "write-record alice .2"},
+		{"in a VM", given{disputed, vmPod(1).stamp(alice, ".2")}, "write-record alice .2"},
+		{"on a virtual function", given{disputed, netns(1).with(".2").stamp(alice, ".2")}, "write-record alice .2"},
+		{"a blind view settles nothing", given{disputed, blindView}, ""},
+		{"only the disputed address changes hands", given{reserved(script, ".2 ::2"), record(script, ".2"), record(bob, "::2")},
+			"release vip ::2 (superseded), import bob ::2"},
+		{"both do", given{reserved(script, ".2 ::2"), record(bob, ".2 ::2")},
+			"release vip .2 (superseded), release vip ::2 (superseded), import bob .2 ::2"},
+		{"an old record with no interface is no dispute", given{reserved(script, ".2"), record(via(script, ""), ".2")}, ""},
+	})
+}
+
+func TestPlanDropsClaims(t *testing.T) {
+	forger := adopted(alice, ".2 .3 .4", 1).claiming(".3 .4").recorded()
+	const untouched = "alice .2 .3 .4 adopted in 1 stamped claiming .3 .4"
+	testLedgers(t, []planTest{
+		{"the stamp still claims them", given{forger, barePod(1, ".2").stamp(alice, ".2 .3 .4")}, untouched},
+		{"it claims others now", given{forger, barePod(1, ".2").stamp(alice, ".2 .4 .5")}, "alice .2 .4 .5 adopted in 1 stamped claiming .4 .5"},
+		{"one has been applied, and the stamp wiped", given{forger, barePod(1, ".2 .3")}, "alice .2 .3 adopted in 1 stamped claiming .3"},
+		{"another pod's stamp keeps no claim", given{forger, runningPod(1, alice, ".2"), netns(2).stampOf("other", bob, ".3")}, "alice .2 adopted in 1 stamped"},
+		{"what was not merely claimed stays", given{forger, vmPod(1).stamp(alice, ".3")}, "alice .2 .3 adopted in 1 stamped claiming .3"},
+		{"the sandbox is gone", given{forger}, ""},
+		{"the sandbox cannot be read", given{forger, netns(1).unreadable()}, untouched},
+		{"the view is blind", given{forger, blindView}, untouched},
+		{"liveCheck is off", given{forger, checkOff}, untouched},
+		{"another node found the stamp", given{adopted(alice, ".2", 1).claiming(".2").madeBy(nextDoor).recorded()}, "alice .2 adopted in 1 elsewhere stamped claiming .2"},
+	})
+}
+
+func TestPlanForCNIGC(t *testing.T) {
+	listing := func(valid ...Owner) setting { return under(Policy{Unlisted: true, Valid: valid}) }
+	unidentified := added(alice, ".2", NoNSID).recorded()
+	const released = "release alice .2 (cni-gc), remove-record alice .2"
+	testChanges(t, []planTest{
+		{"an unknown lease is not listed", given{unidentified, listing(bob)}, released},
+		{"it is listed", given{unidentified, listing(bob, via(alice, "net1"), alice)}, ""},
+		{"only its container's other interface is", given{unidentified, listing(via(alice, "net1"))}, released},
+		{"an old record is listed by its container", given{imported(via(alice, ""), ".2").recorded(), listing(alice)}, ""},
+		{"a leaked record is not listed", given{imported(alice, ".2").recorded(), listing()}, released},
+		{"a reservation is not listed", given{reserved(script, ".2").recorded(), listing()}, "release vip .2 (cni-gc), remove-record vip .2"},
+		{"another runtime's pod runs", given{added(alice, ".2", 1).recorded(), runningPod(1, alice, ".2"), listing()}, ""},
+		{"or may, in a VM", given{added(alice, ".2", 1).recorded(), vmPod(1), listing()}, ""},
+		{"or on another node", given{added(alice, ".2", 1).madeBy(nextDoor).recorded(), listing()}, ""},
+		{"the view is blind", given{added(alice, ".2", 1).recorded(), blindView, listing()}, ""},
+		{"a dead lease goes though it is listed", given{added(alice, ".2", 1).recorded(), listing(alice)}, "release alice .2 (dead), remove-record alice .2"},
+	})
+}
+
+func TestPlanEndsAnImportWithItsRecord(t *testing.T) {
+	testChanges(t, []planTest{
+		{"host-local has had the DEL", given{imported(alice, ".2")}, "release alice .2 (superseded)"},
+		{"one of two records is gone", given{imported(script, ".2 ::2"), record(script, ".2")}, "release vip ::2 (superseded)"},
+		{"a script may have deleted a VM pod's", given{imported(alice, ".2"), vmPod(1)}, ""},
+		{"a reservation is in no VM", given{imported(script, ".2"), vmPod(1)}, "release vip .2 (superseded)"},
+		{"the view is blind", given{imported(script, ".2"), blindView}, ""},
+		{"an ADD's lease outlasts its record", given{added(alice, ".2", NoNSID)}, ""},
+	})
+}
+
+func TestPlanExpiresUnknownLeases(t *testing.T) {
+	var (
+		olderThan    = func(age time.Duration) setting { return under(Policy{UnknownOlderThan: age}) }
+		unidentified = added(alice, ".2", NoNSID).recorded()
+		theirs       = added(alice, ".2", 1).madeBy(nextDoor).since(beforeBoot).recorded()
+		inTurns      = calls(nextDoor, here, nextDoor)
+	)
+	const expired = "release alice .2 (expired), remove-record alice .2"
+	testChanges(t, []planTest{
+		{"it is as old as the limit", given{unidentified, olderThan(time.Hour)}, expired},
+		{"it is a second younger", given{unidentified, olderThan(time.Hour + time.Second)}, ""},
+		{"no limit is set", given{unidentified}, ""},
+		{"the pod runs", given{added(alice, ".2", 1).recorded(), runningPod(1, alice, ".2"), olderThan(time.Second)}, ""},
+		{"the view is blind", given{unidentified, blindView, olderThan(time.Second)}, ""},
+		{"a plain reservation never expires", given{reserved(script, ".2").recorded(), olderThan(time.Second)}, ""},
+		{"what is only taken for one does", given{imported(script, ".2").recorded(), olderThan(time.Second)}, "release vip .2 (expired), remove-record vip .2"},
+		{"a neighbour has been silent for as long", given{theirs, inTurns, olderThan(time.Hour)}, expired},
+		{"a neighbour has called within the limit", given{theirs, inTurns, olderThan(time.Hour + time.Second)}, ""},
+		{"gc is no node, and knows of none", given{theirs, fromGC, olderThan(time.Second)}, ""},
+		{"gc runs in the wrong namespace", given{theirs, calls(nextDoor), fromGC, olderThan(time.Second)}, ""},
+	})
+}
+
+// podman restarts a container under its ID, and host-local may give it the same address.
+func TestPlanTellsADeadLeasesRecordFromANewOne(t *testing.T) {
+	var (
+		gone      = added(alice, ".2", 1)
+		rebooted  = gone.madeBy(lastBoot).since(beforeBoot)
+		later     = record(alice, ".2").at(anHourAgo.Add(time.Minute))
+		restarted = barePod(2, ".2")
+	)
+	const ownRecord, newRecord = "release alice .2 (dead), remove-record alice .2", "release alice .2 (dead), import alice .2"
+	testChanges(t, []planTest{
+		{"it runs again", given{gone, later, restarted}, newRecord + ", observe alice .2"},
+		{"it may run again in a VM", given{gone, later, vmPod(2)}, newRecord},
+		{"it was started again after a boot", given{rebooted, later}, newRecord},
+		{"the folder was copied", given{gone, later}, ownRecord},
+		{"the folder was copied before the boot", given{rebooted, record(alice, ".2").at(beforeBoot.Add(time.Minute))}, ownRecord},
+		{"its own record is a moment newer", given{gone, record(alice, ".2").at(anHourAgo.Add(100 * time.Millisecond)), vmPod(2)}, ownRecord},
+		{"the clock was stepped back in between", given{gone, record(alice, ".2").at(anHourAgo.Add(-time.Minute)), vmPod(2)}, newRecord},
+		{"an empty record is nobody's", given{gone, record(nobody, ".2").at(rightNow), vmPod(2)}, ownRecord},
+		{"a reservation is not restarted", given{reserved(alice, ".2"), later, vmPod(2), under(Policy{Unlisted: true})}, "release alice .2 (cni-gc), remove-record alice .2"},
+	})
+}
