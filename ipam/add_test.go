@@ -12,8 +12,8 @@ import (
 
 // Every ADD here is alice's, for the sandbox with this nsid and inode.
 const (
-	newNSID  NSID = 8
-	newInode      = 88
+	newNSID  NSID   = 8
+	newInode uint64 = 88
 )
 
 // newPod is that sandbox as the bridge plugin hands it over.

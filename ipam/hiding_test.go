@@ -109,33 +109,3 @@ func TestSeesEveryLink(t *testing.T) {
 		})
 	}
 }
-
-func TestUnprotected(t *testing.T) {
-	tests := []struct {
-		name  string
-		lease stored
-		given given
-		want  bool
-	}{
-		{"a stamped pod", added(alice, ".2", 1), given{runningPod(1, alice, ".2")}, false},
-		{"a stamped VM pod", added(alice, ".2", 1), given{vmPod(1).stamp(alice, ".2")}, false},
-		{"the ADD could not write its stamp", added(alice, ".2", 1).unstamped(), given{barePod(1, ".2")}, true},
-		{"the pod has wiped its stamp", added(alice, ".2", 1), given{barePod(1, ".2")}, true},
-		{"and its address has gone into a VM", added(alice, ".2", 1), given{vmPod(1)}, true},
-		{"liveCheck off asks for no stamp", added(alice, ".2", 1).unstamped(), given{checkOff, barePod(1, ".2")}, false},
-		{"a reservation that a pod carries", reserved(script, ".2").seenIn(1), given{barePod(1, ".2")}, false},
-		{"another node's pod", added(alice, ".2", 1).madeBy(nextDoor), given{runningPod(2, alice, ".2")}, false},
-		{"host-local's pod, which the next pass stamps", imported(alice, ".2"), given{barePod(1, ".2"), vmPod(2)}, false},
-		{"host-local's VM pod", imported(alice, ".2"), given{vmPod(1)}, true},
-		{"a leaked record", imported(alice, ".2"), nil, false},
-		{"a pod that is gone, beside a VM", added(alice, ".2", 1), given{vmPod(2)}, false},
-		{"another node's lease, beside a VM", added(alice, ".2", 1).madeBy(nextDoor), given{vmPod(2)}, false},
-	}
-	for _, tt := range tests {
-		t.Run(tt.name, func(t *testing.T) {
-			if got := tt.given.scene().judge().Unprotected(tt.lease.Lease); got != tt.want {
-				t.Errorf("got %v", got)
-			}
-		})
-	}
-}

@@ -94,7 +94,7 @@ func TestTheLongestSilentDropOutOfTheRoster(t *testing.T) {
 		recreated = append(recreated, Node{here.Boot, 100 + n})
 	}
 	v := given{calls(recreated...)}.scene().view
-	if want := append(recreated[6:], here); !slices.Equal(nodesIn(v.Nodes), want) {
+	if want := slices.Concat(recreated[6:], []Node{here}); !slices.Equal(nodesIn(v.Nodes), want) {
 		t.Errorf("got %v, want %v", nodesIn(v.Nodes), want)
 	}
 	if !v.silent(recreated[0]) {
