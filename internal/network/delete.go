@@ -126,10 +126,12 @@ func (d *deleter) delete(st *store.Store) error {
 }
 
 // release runs a pass first if the ledger may not have the attachment by its name.
+// A reboot is no reason for one. The runtime is then sending a DEL for each old
+// sandbox, and a pass would count those that are yet to come as leaks.
 func (d *deleter) release(st *store.Store) error {
 	var needsPass bool
 	err := st.Transact(func(tx *store.Tx) error {
-		if needsPass = d.overdue(tx.State) || d.hasOwnerless(tx); needsPass {
+		if needsPass = d.unfamiliar(tx.State) || d.hasOwnerless(tx); needsPass {
 			return nil
 		}
 		return d.releaseIn(st, tx)

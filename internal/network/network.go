@@ -179,8 +179,15 @@ func (c *call) overdue(state store.State) bool {
 	if state.Nodes.Has(c.host.Node) {
 		return false
 	}
-	upgraded := state.Home == c.host.Node // an earlier release has served this node
-	return c.newNode || upgraded || state.LastPass.IsZero() || state.Home.Boot != c.host.Node.Boot
+	return c.newNode || c.unfamiliar(state) || state.Home.Boot != c.host.Node.Boot
+}
+
+// unfamiliar reports whether the ledger is new, or only an earlier release has served this node.
+func (c *call) unfamiliar(state store.State) bool {
+	if state.Nodes.Has(c.host.Node) {
+		return false
+	}
+	return state.LastPass.IsZero() || state.Home == c.host.Node
 }
 
 // open takes the network's lock.
