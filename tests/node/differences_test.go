@@ -91,6 +91,13 @@ var differences = map[string]struct {
 		},
 		`["192.0.2.2"]`, `["192.0.2.1","192.0.2.2"]`,
 	},
+	"a resolv.conf with only CR line ends": {
+		func(n *Node, net Network) string {
+			net.IPAM.ResolvConf = writeFile(n, "/run/resolv.conf", "nameserver 192.0.2.1\rnameserver 192.0.2.2\r")
+			return strings.Join(strings.Fields(net.Add(n.Pod("web")).Stdout), "")
+		},
+		`["192.0.2.1"]`, `["192.0.2.1","192.0.2.2"]`,
+	},
 	"a resolv.conf in UTF-16": {
 		func(n *Node, net Network) string {
 			net.IPAM.ResolvConf = writeFile(n, "/run/resolv.conf", "\xff\xfe#\x00\n\x00")
@@ -109,6 +116,23 @@ var differences = map[string]struct {
 	"a repeated ADD": {
 		func(n *Node, net Network) string { return said(net.Add(started(n, net, 1)[0])) },
 		"duplicate allocation is not allowed", "10.0.0.2 fd00::2",
+	},
+	"a pool that is full of host-local's leaks": {
+		func(n *Node, net Network) string {
+			net = net.WithSubnets(small4).Via(testnode.Bridge)
+			leaked(n, net, 5)
+			return said(net.Add(n.Pod("web")))
+		},
+		"no IP addresses available", "10.0.0.2",
+	},
+	"old IDs after a reboot": {
+		func(n *Node, net Network) string {
+			net.MustAdd(n.Pod("web"), n.Pod("db"))
+			n.Reboot()
+			net.Add(n.Pod("web"))
+			return said(net.Add(n.Pod("db")))
+		},
+		"duplicate allocation is not allowed", "10.0.0.4 fd00::4",
 	},
 	"a second address by request": {
 		func(_ *Node, net Network) string {
