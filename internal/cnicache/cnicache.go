@@ -54,6 +54,10 @@ type file struct {
 // Results returns the folder of the entries.
 func (c Cache) Results() string { return filepath.Join(string(c), "results") }
 
+// Multus returns where Multus, by default, caches the networks that it delegates to.
+// The runtime's own cache then knows only Multus's network.
+func (c Cache) Multus() Cache { return Cache(filepath.Join(string(c), "multus")) }
+
 // Path returns where an attachment's entry is kept. It fails for a name that
 // libcni would refuse, since names come from files and stamps that others can write.
 func (c Cache) Path(network string, owner ipam.Owner) (string, error) {
@@ -88,6 +92,14 @@ func (c Cache) Lookup(network string, owner ipam.Owner) (Entry, bool) {
 		return Entry{}, false
 	}
 	return e, true
+}
+
+// Find is Lookup in the default caches: the runtime's, then Multus's.
+func Find(network string, owner ipam.Owner) (Entry, bool) {
+	if e, found := Default.Lookup(network, owner); found {
+		return e, true
+	}
+	return Default.Multus().Lookup(network, owner)
 }
 
 // Entries returns every entry that can be read.

@@ -41,7 +41,7 @@ type Step struct {
 
 	SubnetFile, DataDir string // flannel's
 
-	CNIDir    string // Multus's
+	CNIDir    cnicache.Cache // Multus's
 	Delegates []json.RawMessage
 }
 
@@ -107,7 +107,7 @@ func (inv *Inventory) Document(name string) (Document, bool) {
 func (inv *Inventory) MultusCache(runtime cnicache.Cache) (cnicache.Cache, bool) {
 	multus, found := findStep(inv.docs, Step.isMultus)
 	inUse := found && slices.ContainsFunc(inv.docs[0].Plugins, Step.isMultus)
-	return cnicache.Cache(cmp.Or(multus.CNIDir, filepath.Join(string(runtime), "multus"))), inUse
+	return cmp.Or(multus.CNIDir, runtime.Multus()), inUse
 }
 
 // FlannelFile returns the file in which flannel keeps what it needs for a
@@ -193,12 +193,16 @@ func parseIPAM(name string, keys map[string]json.RawMessage) (netconf.Config, er
 }
 
 // flannelSubnets reads the node's subnets from the file that flannel's daemon writes.
+// Of two lines with one key the last counts, as it does for flannel's plugin.
 func flannelSubnets(path string) (subnets []netip.Prefix) {
 	data, _ := cnicache.ReadFile(path)
-	for _, key := range []string{"FLANNEL_SUBNET=", "FLANNEL_IPV6_SUBNET="} {
-		_, rest, _ := strings.Cut("\n"+string(data), "\n"+key)
-		value, _, _ := strings.Cut(rest, "\n")
-		if subnet, err := netip.ParsePrefix(strings.TrimSpace(value)); err == nil {
+	values := map[string]string{}
+	for line := range strings.Lines(string(data)) {
+		key, value, _ := strings.Cut(line, "=")
+		values[key] = strings.TrimSpace(value)
+	}
+	for _, key := range []string{"FLANNEL_SUBNET", "FLANNEL_IPV6_SUBNET"} {
+		if subnet, err := netip.ParsePrefix(values[key]); err == nil {
 			subnets = append(subnets, subnet.Masked())
 		}
 	}

@@ -112,7 +112,7 @@ func (c *call) signs() ipam.Signs {
 	}
 	if !s.OfSandbox() {
 		s.Interface = c.sandbox != nil && c.sandbox.Has(c.Owner.IfName)
-		_, s.Cached = cnicache.Default.Lookup(c.Name, c.Owner)
+		_, s.Cached = cnicache.Find(c.Name, c.Owner)
 	}
 	return s
 }

@@ -164,7 +164,7 @@ func (c *call) cached(s *Snapshot) map[ipam.Owner]string {
 		if !wanted {
 			continue
 		}
-		if entry, found := cnicache.Default.Lookup(c.Name, owner); found {
+		if entry, found := cnicache.Find(c.Name, owner); found {
 			pods[owner] = entry.Pod
 		}
 	}
