@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -33,6 +34,7 @@ type Ledger struct {
 	Leased   func(netip.Addr) bool
 	Recorded func(netip.Addr) bool // some file has the name of its record
 	OnNode   func(netip.Addr) NodeUse
+	Latest   []netip.Addr // as the last Take that had any left them
 
 	// Judge and Leases are those of the pass that has run under this lock, if one has.
 	Judge  *Judge
@@ -64,6 +66,7 @@ type Decision struct {
 	Lease  Lease        // to stamp and store
 	Ended  []Change     // the presumed leases that make room for it
 	Fresh  []netip.Addr // what it did not have before, and gives back if it fails
+	Latest []netip.Addr // to store, if any: where round-robin stopped in each range, newest first
 
 	scans int
 }
@@ -150,14 +153,21 @@ func (a Add) inTheWay(r *Refusal, addr netip.Addr) bool {
 	if r.Cause == Duplicate {
 		return addr == r.Addr
 	}
-	wouldDo := addr == r.Addr || r.Cause == Full
-	return wouldDo && a.Pool.setOf(addr) == r.Set && a.Pool.Offers(addr)
+	if r.Cause == Full {
+		return a.Pool.setOf(addr) == r.Set && a.Pool.draws(addr, a.Lease.podNamespace())
+	}
+	return addr == r.Addr && a.mayRequest(addr)
 }
+
+func (a Add) mayRequest(addr netip.Addr) bool { return a.Pool.grants(addr, a.Lease.podNamespace()) }
 
 // request insists on the addresses that were stamped before: to move a pod off
 // one would free an address that it still uses.
 func (a Add) request(l Ledger) Request {
-	return Request{Wanted: slices.Concat(a.Wanted, only(a.Stamped, a.Pool.Offers)), Earlier: slices.Concat(a.earlier, a.Stamped), Cursors: l.Cursors}
+	return Request{
+		Wanted: slices.Concat(a.Wanted, only(a.Stamped, a.mayRequest)), Earlier: slices.Concat(a.earlier, a.Stamped),
+		Cursors: l.Cursors, Latest: l.Latest, PodNamespace: a.Lease.podNamespace(),
+	}
 }
 
 // heldElsewhere reports whether the attachment has a lease that is not for this sandbox.
@@ -195,7 +205,7 @@ func (a Add) take(l Ledger, grants []Grant, ended []Change) Decision {
 		lease.Reserved, lease.OfSandbox = true, false
 	}
 	fresh := only(granted, notAmong(slices.Concat(held.Addrs, a.Stamped)))
-	return Decision{Step: Take, Next: a, Grants: grants, Lease: lease, Ended: ended, Fresh: fresh}
+	return Decision{Step: Take, Next: a, Grants: grants, Lease: lease, Ended: ended, Fresh: fresh, Latest: a.Pool.movedTo(l.Latest, grants)}
 }
 
 // waits are the pauses of an ADD that may not have to refuse after all.
@@ -224,7 +234,7 @@ func (a Add) refuse(l Ledger, grants []Grant, r *Refusal, rivals map[netip.Addr]
 		return Decision{Step: Wait, Next: a, Pause: pause}
 	}
 	if r.Cause == Full {
-		r.Detail = explainFull(l.Judge, leases, len(others))
+		r.Detail = clauses(explainFull(l.Judge, leases, len(others)), a.Pool.explainRanges(r.Set, a.Lease.podNamespace()))
 	} else {
 		r.Detail = a.explainHolder(l.Judge, r.Addr, leases, others)
 	}
@@ -247,6 +257,11 @@ func (a Add) patience(j *Judge, leases []Lease, others []Holder) int {
 	return dyingWaits
 }
 
+// clauses joins those that are not empty.
+func clauses(all ...string) string {
+	return strings.Join(only(all, func(clause string) bool { return clause != "" }), "; ")
+}
+
 func explainFull(j *Judge, leases []Lease, others int) string {
 	states := map[State]int{}
 	for _, l := range leases {
@@ -262,6 +277,9 @@ func explainFull(j *Judge, leases []Lease, others int) string {
 func (a Add) explainHolder(j *Judge, addr netip.Addr, leases []Lease, others []Holder) string {
 	if a.Pool.Exclude.Contains(addr) && len(leases) == 0 {
 		return "ipam.exclude covers it"
+	}
+	if a.Pool.Offers(addr) && !a.mayRequest(addr) && len(leases) == 0 {
+		return a.Pool.explainRanges(a.Pool.setOf(addr), a.Lease.podNamespace())
 	}
 	if len(others) > 0 {
 		return "in use by " + others[0].describe()

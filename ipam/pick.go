@@ -11,8 +11,8 @@ import (
 type Grant struct {
 	Addr    netip.Addr
 	Subnet  netip.Prefix
-	Gateway netip.Addr
-	Again   bool // the attachment had it before, so round-robin does not move
+	Gateway netip.Addr // zero if there is none
+	Again   bool       // round-robin does not move: the attachment had it before, or it is request-only
 }
 
 // A Request is what an ADD asks of a pool.
@@ -20,6 +20,9 @@ type Request struct {
 	Wanted  []netip.Addr // must be granted; at most one in each set
 	Earlier []netip.Addr // the attachment had these, and gets them again if they are free
 	Cursors []netip.Addr // by set, where round-robin stopped; may be short or hold zero values
+
+	PodNamespace string       // empty if the pod is in none
+	Latest       []netip.Addr // see [Ledger]
 }
 
 // A Refusal is an ADD that the pool's state does not allow. It reads as host-local's does.
@@ -44,44 +47,56 @@ func (r *Refusal) Error() string {
 // earlier sets would have granted.
 func (p Pool) Pick(req Request, taken func(netip.Addr) bool) ([]Grant, *Refusal) {
 	grants := make([]Grant, 0, len(p.Sets))
-	for i, set := range p.Sets {
+	for i := range p.Sets {
 		addr, refusal := p.pickFrom(i, req, taken)
 		if refusal != nil {
 			return grants, refusal
 		}
-		r := set[set.index(addr)]
-		grants = append(grants, Grant{addr, r.Subnet, r.Gateway, slices.Contains(req.Earlier, addr)})
+		r, _ := p.rangeFor(addr, req.PodNamespace)
+		grants = append(grants, Grant{addr, r.Subnet, r.Gateway, slices.Contains(req.Earlier, addr) || p.RequestOnly.Contains(addr)})
 	}
 	return grants, nil
 }
 
-func (p Pool) pickFrom(i int, req Request, taken func(netip.Addr) bool) (netip.Addr, *Refusal) {
-	set := p.Sets[i]
-	if wanted, ok := set.firstOf(req.Wanted); ok {
-		if p.Exclude.Contains(wanted) || taken(wanted) {
-			return netip.Addr{}, p.unavailable(i, wanted)
+func (p Pool) pickFrom(set int, req Request, taken func(netip.Addr) bool) (netip.Addr, *Refusal) {
+	inSet := func(addr netip.Addr) bool { return p.setOf(addr) == set }
+	if wanted := only(req.Wanted, inSet); len(wanted) > 0 {
+		if !p.grants(wanted[0], req.PodNamespace) || taken(wanted[0]) {
+			return netip.Addr{}, p.unavailable(set, wanted[0])
 		}
-		return wanted, nil
+		return wanted[0], nil
 	}
-	if earlier, ok := set.firstOf(req.Earlier); ok && p.Offers(earlier) && !taken(earlier) {
-		return earlier, nil
+	for _, addr := range only(req.Earlier, inSet) {
+		if p.draws(addr, req.PodNamespace) && !taken(addr) {
+			return addr, nil
+		}
 	}
-	var cursor netip.Addr
-	if i < len(req.Cursors) {
-		cursor = req.Cursors[i]
-	}
-	for addr := range set.after(cursor, p.Exclude) {
+	ranges := p.rangesFor(set, req.PodNamespace)
+	for addr := range ranges.after(req.cursor(set, ranges), Merge(slices.Concat(p.Exclude, p.RequestOnly))) {
 		if !taken(addr) {
 			return addr, nil
 		}
 	}
-	return netip.Addr{}, &Refusal{Cause: Full, Set: i, words: "no IP addresses available in range set: " + set.String()}
+	if len(ranges) == 0 {
+		ranges = p.Sets[set]
+	}
+	return netip.Addr{}, &Refusal{Cause: Full, Set: set, words: "no IP addresses available in range set: " + ranges.String()}
 }
 
-// Offers reports whether addr is one that the pool can ever pick.
+// cursor returns where round-robin stopped in some of a set's ranges.
+func (req Request) cursor(set int, ranges RangeSet) netip.Addr {
+	if set < len(req.Cursors) && ranges.Contains(req.Cursors[set]) {
+		return req.Cursors[set]
+	}
+	if i := slices.IndexFunc(req.Latest, ranges.Contains); i >= 0 {
+		return req.Latest[i]
+	}
+	return netip.Addr{}
+}
+
+// Offers reports whether addr is one that the pool can ever grant, to some pod and if need be on request.
 func (p Pool) Offers(addr netip.Addr) bool {
-	i := p.setOf(addr)
-	return i < len(p.Sets) && addr != p.Sets[i][p.Sets[i].index(addr)].Gateway && !p.Exclude.Contains(addr)
+	return p.Contains(addr) && !p.IsGateway(addr) && !p.Exclude.Contains(addr)
 }
 
 // RefuseRepeat refuses an ADD by an attachment that holds a lease for another sandbox.
@@ -108,13 +123,6 @@ func (p Pool) refuseRepeat(held Lease, wanted []netip.Addr) *Refusal {
 func (p Pool) unavailable(set int, addr netip.Addr) *Refusal {
 	words := fmt.Sprintf("requested IP address %s is not available in range set %s", addr, p.Sets[set])
 	return &Refusal{Cause: Unavailable, Set: set, Addr: addr, words: words}
-}
-
-func (s RangeSet) firstOf(addrs []netip.Addr) (netip.Addr, bool) {
-	if i := slices.IndexFunc(addrs, s.Contains); i >= 0 {
-		return addrs[i], true
-	}
-	return netip.Addr{}, false
 }
 
 // after yields each address that the set offers once, starting behind cursor

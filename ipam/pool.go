@@ -13,7 +13,7 @@ import (
 type Range struct {
 	Span
 	Subnet  netip.Prefix
-	Gateway netip.Addr // never picked; may lie outside Subnet
+	Gateway netip.Addr // never picked; may lie outside Subnet; zero if there is none
 }
 
 // A RangeSet is a non-empty list of disjoint ranges of one family. An
@@ -81,21 +81,18 @@ type Pool struct {
 	LiveCheck LiveCheck
 	Reclaim   Reclaim `json:",omitzero"`
 	Wiring    Wiring  `json:",omitzero"`
+	Rules
 }
 
-// Contains reports whether addr lies in one of the pool's ranges.
+// Contains reports whether addr lies in one of the pool's ranges, or is request-only in the subnet of one.
 func (p Pool) Contains(addr netip.Addr) bool {
 	return p.setOf(addr) < len(p.Sets)
 }
 
 // setOf returns the index of the set that holds addr, or len(p.Sets).
 func (p Pool) setOf(addr netip.Addr) int {
-	for i, set := range p.Sets {
-		if set.Contains(addr) {
-			return i
-		}
-	}
-	return len(p.Sets)
+	set, _ := p.RangeOf(addr)
+	return set
 }
 
 // inOrder sorts addrs as a result lists them; those out of range come last.

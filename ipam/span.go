@@ -1,6 +1,7 @@
 package ipam
 
 import (
+	"math/big"
 	"net/netip"
 	"slices"
 )
@@ -74,3 +75,39 @@ func (s Spans) find(addr netip.Addr) (Span, bool) {
 	}
 	return Span{}, false
 }
+
+// Without returns the addresses of the set that are not in other.
+func (s Spans) Without(other Spans) (rest Spans) {
+	for _, span := range s {
+		rest = append(rest, span.without(other)...)
+	}
+	return rest
+}
+
+func (s Span) without(holes Spans) (rest Spans) {
+	first, _ := slices.BinarySearchFunc(holes, s.First, Span.compare)
+	for _, hole := range holes[first:] {
+		if !hole.Overlaps(s) {
+			break
+		}
+		if s.First.Less(hole.First) {
+			rest = append(rest, Span{s.First, hole.First.Prev()})
+		}
+		if !hole.Last.Less(s.Last) {
+			return rest
+		}
+		s.First = hole.Last.Next()
+	}
+	return append(rest, s)
+}
+
+// Size counts the addresses of the set.
+func (s Spans) Size() *big.Int {
+	size := big.NewInt(int64(len(s)))
+	for _, span := range s {
+		size.Add(size, numberOf(span.Last)).Sub(size, numberOf(span.First))
+	}
+	return size
+}
+
+func numberOf(addr netip.Addr) *big.Int { return new(big.Int).SetBytes(addr.AsSlice()) }

@@ -40,6 +40,7 @@ const (
 	calledTag
 	originTag
 	foundTag
+	rulesTag
 )
 
 func rosterKey() []byte    { return []byte{rosterKind} }
@@ -139,9 +140,10 @@ func (tx *Tx) dropOrphanFacts() {
 }
 
 func (tx *Tx) putPool(p ipam.Pool) {
-	value := encodePool(p)
+	value, rules := encodePool(p), encodeRules(p.Rules)
 	tx.put(poolKey(), value)
 	tx.put(poolFactsKey(), factsFor(value).
+		field(rulesTag, len(rules) > 0, rules).
 		field(reclaimTag, p.Reclaim != "", encoder(p.Reclaim)).
 		field(pluginTag, p.Wiring.Plugin != "", encoder(p.Wiring.Plugin)).
 		field(bridgeTag, p.Wiring.Bridge != "", encoder(p.Wiring.Bridge)))
@@ -151,6 +153,8 @@ func (tx *Tx) pool(value []byte) ipam.Pool {
 	p := decodePool(value)
 	for t, d := range fields(factsOf(value, tx.get(poolFactsKey()))) {
 		switch t {
+		case rulesTag:
+			p.Rules = decodeRules(d)
 		case reclaimTag:
 			p.Reclaim = ipam.Reclaim(d)
 		case pluginTag:

@@ -109,7 +109,7 @@ func (n *target) findRanges() error {
 	if err != nil || len(s.Pool.Sets) > 0 {
 		return err
 	}
-	if n.Pool.Sets, n.Pool.Exclude = n.delegated.Sets, n.delegated.Exclude; len(n.Pool.Sets) == 0 {
+	if n.Pool.Sets, n.Pool.Exclude, n.Pool.Rules = n.delegated.Sets, n.delegated.Exclude, n.delegated.Rules; len(n.Pool.Sets) == 0 {
 		n.Pool.Sets = inventory.RangesInUse(n.Name, s.View)
 	}
 	return nil

@@ -40,7 +40,13 @@ type setStatus struct {
 	Other    int      `json:"other"`
 	Free     *big.Int `json:"free"`
 
+	PodNamespaces []string    `json:"podNamespaces,omitempty"` // of a portion
+	Portions      []setStatus `json:"portions,omitempty"`
+	RequestOnly   *setStatus  `json:"requestOnly,omitempty"`
+
 	share float64
+	full  bool
+	pods  string // of a portion
 }
 
 func (t *tool) statusCommand() *cobra.Command {
@@ -54,6 +60,9 @@ func (t *tool) statusCommand() *cobra.Command {
   dead      leased to a sandbox that is gone; gc, or an ADD that needs room, frees them
   other     not leased, but in use by the node or another network
   free      left for new pods
+
+Below a set are the parts that podNamespaces divides it into, and its requestOnly
+addresses, which the set's own line leaves out.
 
 Networks that are still on host-local are shown too. It changes nothing.`,
 		Example: `  host-ledger status
@@ -105,7 +114,29 @@ func (s *surveyed) status() networkStatus {
 }
 
 func setStatusOf(u network.Usage) setStatus {
-	return setStatus{u.Ranges(), u.Capacity, u.Leased[ipam.Alive], u.Leased[ipam.Unknown], u.Leased[ipam.Dead], u.Other, u.Free, u.Share()}
+	s := setStatus{
+		Ranges: u.Ranges(), Capacity: u.Capacity, Alive: u.Leased[ipam.Alive], Unknown: u.Leased[ipam.Unknown], Dead: u.Leased[ipam.Dead],
+		Other: u.Other, Free: u.Free, PodNamespaces: u.PodNamespaces,
+		share: u.Share(), full: u.Exhaustible() && u.Free.Sign() == 0, pods: u.Pods(),
+	}
+	for _, portion := range u.Portions {
+		s.Portions = append(s.Portions, setStatusOf(portion))
+	}
+	if u.RequestOnly != nil {
+		s.RequestOnly = new(setStatusOf(*u.RequestOnly))
+	}
+	return s
+}
+
+func (s setStatus) row(title string) []cell {
+	capacity, free, usage := cell{text: "-"}, cell{text: "-"}, cell{}
+	if s.Ranges != "" {
+		capacity.text, free.text = approximately(s.Capacity), approximately(s.Free)
+	}
+	if s.full || s.Capacity.Sign() > 0 {
+		usage = bar(s.share)
+	}
+	return []cell{{text: title}, capacity, count(s.Alive), count(s.Unknown), count(s.Dead), count(s.Other), free, usage}
 }
 
 func (t *tool) printStatus(s networkStatus) {
@@ -113,12 +144,13 @@ func (t *tool) printStatus(s networkStatus) {
 	tab := newTable(column{title: "RANGES", max: 48}, number("CAPACITY"), number("ALIVE"), number("UNKNOWN"),
 		number("DEAD"), number("OTHER"), number("FREE"), column{title: fmt.Sprintf("%-*s", barWidth+7, "USAGE")})
 	for _, set := range s.RangeSets {
-		capacity, free, usage := cell{text: "-"}, cell{text: "-"}, cell{}
-		if set.Ranges != "" {
-			capacity.text, free.text, usage = approximately(set.Capacity), approximately(set.Free), bar(set.share)
+		tab.add(set.row(cmp.Or(set.Ranges, "(no known range)"))...)
+		for _, portion := range set.Portions {
+			tab.add(portion.row("  for " + portion.pods)...)
 		}
-		tab.add(cell{text: cmp.Or(set.Ranges, "(no known range)")}, capacity,
-			count(set.Alive), count(set.Unknown), count(set.Dead), count(set.Other), free, usage)
+		if set.RequestOnly != nil {
+			tab.add(set.RequestOnly.row("  and on request")...)
+		}
 	}
 	if len(s.RangeSets) > 0 {
 		t.printTable(tab)
@@ -145,8 +177,15 @@ func (s networkStatus) notes() (notes []string) {
 		notes = append(notes, "no config or ledger gives its ranges; host-ledger learns them from its first ADD")
 	}
 	for _, set := range s.RangeSets {
-		if set.Ranges != "" && set.Free.Sign() == 0 {
-			notes = append(notes, set.Ranges+" is full; list shows the holders, and doctor what to do")
+		const advice = "; list shows the holders, and doctor what to do"
+		if set.full {
+			notes = append(notes, set.Ranges+" is full"+advice)
+			continue
+		}
+		for _, portion := range set.Portions {
+			if portion.full {
+				notes = append(notes, portion.Ranges+" is full, which is all for "+portion.pods+advice)
+			}
 		}
 	}
 	if s.Duplicates > 0 {

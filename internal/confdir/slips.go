@@ -9,10 +9,13 @@ import (
 	"github.com/host-ledger/host-ledger/internal/netconf"
 )
 
-func rangeKeys() []string { return []string{"subnet", "rangeStart", "rangeEnd", "gateway"} }
+func rangeKeys() []string {
+	return []string{"subnet", "rangeStart", "rangeEnd", "gateway", "noGateway", "podNamespaces"}
+}
 
 func ipamKeys() []string {
 	return append(rangeKeys(), "type", "name", "ranges", "routes", "dataDir", "resolvConf",
+		"requestOnly", "sticky", "reuseDelay", "probe",
 		"exclude", "liveCheck", "reclaim", "lockTimeout", "requirePersistent", "statusWhenFull", "logFile", "sync")
 }
 

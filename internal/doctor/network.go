@@ -242,11 +242,24 @@ func (e examination) room() Finding {
 		Command: e.command("list"),
 	}
 	for _, u := range e.kept.Usage(e.Name) {
-		fullWheneverUsed := u.Capacity.Cmp(big.NewInt(1)) == 0
-		if u.Set != nil && u.Share() > network.NearlyFull && !fullWheneverUsed {
-			f.Details = append(f.Details, fmt.Sprintf("%s has %s of %s free; %d alive, %d unknown, %d dead, %d in other use",
-				u.Ranges(), u.Free, u.Capacity, u.Leased[ipam.Alive], u.Leased[ipam.Unknown], u.Leased[ipam.Dead], u.Other))
+		if nearlyFull(u) {
+			f.Details = append(f.Details, describeUsage(u.Ranges(), u))
+		}
+		for _, portion := range u.Portions {
+			if nearlyFull(portion) {
+				f.Details = append(f.Details, describeUsage(portion.Ranges()+", for "+portion.Pods()+",", portion))
+			}
 		}
 	}
 	return f
+}
+
+func nearlyFull(u network.Usage) bool {
+	fullWheneverUsed := u.Capacity.Cmp(big.NewInt(1)) == 0
+	return u.Exhaustible() && u.Share() > network.NearlyFull && !fullWheneverUsed
+}
+
+func describeUsage(name string, u network.Usage) string {
+	return fmt.Sprintf("%s has %s of %s free; %d alive, %d unknown, %d dead, %d in other use",
+		name, u.Free, u.Capacity, u.Leased[ipam.Alive], u.Leased[ipam.Unknown], u.Leased[ipam.Dead], u.Other)
 }

@@ -2,10 +2,12 @@
 package metrics
 
 import (
+	"cmp"
 	"errors"
 	"math/big"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/host-ledger/host-ledger/internal/doctor"
@@ -75,10 +77,28 @@ func (g *gatherer) addUsage(usage []network.Usage) {
 			g.gauge("capacity_addresses", "Addresses that the range set can hand out.", float(u.Capacity), "range_set", set)
 			g.gauge("free_addresses", "Addresses that are neither leased nor in use.", float(u.Free), "range_set", set)
 			g.gauge("presumed_addresses", "Leased addresses that an ADD would take over rather than fail.", float64(u.Presumed), "range_set", set)
+			g.addParts(u, set)
 		}
 		for _, state := range []ipam.State{ipam.Alive, ipam.Unknown, ipam.Dead} {
-			g.gauge("leases", "Leased addresses, by verdict.", float64(u.Leased[state]), "range_set", set, "state", string(state))
+			leased := u.Leased[state]
+			if u.RequestOnly != nil {
+				leased += u.RequestOnly.Leased[state]
+			}
+			g.gauge("leases", "Leased addresses, by verdict.", float64(leased), "range_set", set, "state", string(state))
 		}
+	}
+}
+
+// addParts adds what a set has only under an address policy.
+func (g *gatherer) addParts(u network.Usage, set string) {
+	if part := u.RequestOnly; part != nil {
+		g.gauge("request_only_capacity_addresses", "Addresses that are handed out only on request.", float(part.Capacity), "range_set", set)
+		g.gauge("request_only_free_addresses", "Request-only addresses that are neither leased nor in use.", float(part.Free), "range_set", set)
+	}
+	for _, part := range u.Portions {
+		labels := []string{"range_set", set, "pod_namespaces", cmp.Or(strings.Join(part.PodNamespaces, ","), "*")}
+		g.gauge("portion_capacity_addresses", "Addresses that the pods of these namespaces draw from.", float(part.Capacity), labels...)
+		g.gauge("portion_free_addresses", "Addresses that are left for the pods of these namespaces.", float(part.Free), labels...)
 	}
 }
 

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/containernetworking/cni/pkg/types"
-
-	"github.com/host-ledger/host-ledger/ipam"
 )
 
 // Args is what CNI_ARGS says.
@@ -82,13 +80,16 @@ func (c Config) Requested(args Args) ([]netip.Addr, error) {
 		rest = slices.Insert(rest, 0, args.IP)
 	}
 	var wanted []netip.Addr
-	for i, set := range c.Pool.Sets {
-		at := slices.IndexFunc(rest, set.Contains)
+	for i := range c.Pool.Sets {
+		at := slices.IndexFunc(rest, func(addr netip.Addr) bool {
+			set, _ := c.Pool.RangeOf(addr)
+			return set == i
+		})
 		if at < 0 {
 			continue
 		}
 		addr := rest[at]
-		if slices.ContainsFunc(set, func(r ipam.Range) bool { return r.Contains(addr) && r.Gateway == addr }) {
+		if c.Pool.IsGateway(addr) {
 			return nil, invalid("failed to allocate for range %d: requested ip %s is subnet's gateway", i, addr)
 		}
 		wanted, rest = append(wanted, addr), slices.DeleteFunc(rest, func(a netip.Addr) bool { return a == addr })

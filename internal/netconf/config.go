@@ -57,12 +57,15 @@ type Document struct {
 
 // Lists stay raw until their length has been checked.
 type document struct {
-	CNIVersion    string    `json:"cniVersion"`
-	Name          string    `json:"name"`
-	IPAM          *ipamKeys `json:"ipam"`
-	Type          hint      `json:"type"`
-	Bridge        hint      `json:"bridge"`
-	RuntimeConfig struct {
+	CNIVersion       string          `json:"cniVersion"`
+	Name             string          `json:"name"`
+	IPAM             *ipamKeys       `json:"ipam"`
+	Type             hint            `json:"type"`
+	Bridge           hint            `json:"bridge"`
+	IsGateway        hintFlag        `json:"isGateway"`
+	IsDefaultGateway hintFlag        `json:"isDefaultGateway"`
+	Capabilities     json.RawMessage `json:"capabilities"`
+	RuntimeConfig    struct {
 		IPRanges json.RawMessage `json:"ipRanges"`
 		IPs      json.RawMessage `json:"ips"`
 	} `json:"runtimeConfig"`
@@ -84,6 +87,14 @@ func (h *hint) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// A hintFlag is to a boolean what a hint is to a text.
+type hintFlag bool
+
+func (h *hintFlag) UnmarshalJSON(data []byte) error {
+	*h = string(data) == "true"
+	return nil
+}
+
 // wiring tells the main plugin from the config that it passes on. A config
 // whose type is the IPAM plugin's own has none.
 func (d *Document) wiring() ipam.Wiring {
@@ -99,6 +110,7 @@ func (d *Document) wiring() ipam.Wiring {
 
 type ipamKeys struct {
 	rangeKeys
+	ruleKeys
 	Ranges            json.RawMessage `json:"ranges"`
 	Routes            json.RawMessage `json:"routes"`
 	Exclude           json.RawMessage `json:"exclude"`
@@ -195,10 +207,7 @@ func (d *Document) Config() (Config, error) {
 	if c.Wanted, err = d.wanted(); err != nil {
 		return Config{}, err
 	}
-	if c.Pool.Sets, err = d.rangeSets(); err != nil {
-		return Config{}, err
-	}
-	if c.Pool.Exclude, err = parseExclude(keys.Exclude); err != nil {
+	if err = d.completePool(&c.Pool); err != nil {
 		return Config{}, err
 	}
 	return c, keys.check(c)

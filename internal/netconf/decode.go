@@ -76,7 +76,7 @@ func wrongType(key string, data []byte, err error) error {
 	if !errors.As(err, &wrong) {
 		return newError(types.ErrDecodingFailure, "%v (%s)", err, key)
 	}
-	key = strings.Trim(key+"."+strings.ReplaceAll(wrong.Field, "rangeKeys.", ""), ".")
+	key = strings.Trim(key+"."+strings.NewReplacer("rangeKeys.", "", "ruleKeys.", "").Replace(wrong.Field), ".")
 	value := "an " + wrong.Value
 	if kind, _, _ := strings.Cut(wrong.Value, " "); kind != "array" && kind != "object" {
 		value = Clip(scalarEndingAt(data[:min(int(wrong.Offset), len(data))], kind))

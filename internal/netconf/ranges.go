@@ -20,21 +20,23 @@ type rangeKeys struct {
 	RangeStart string  `json:"rangeStart"`
 	RangeEnd   string  `json:"rangeEnd"`
 	Gateway    string  `json:"gateway"`
+
+	NoGateway     bool            `json:"noGateway"`
+	PodNamespaces json.RawMessage `json:"podNamespaces"`
 }
 
 // A draft is a range whose values are well formed, but may not fit together.
 type draft struct {
 	ipam.Range // zero where a key is absent
 	key        string
+
+	noGateway     bool
+	podNamespaces []string
 }
 
 // rangeSets returns the sets in host-local's order: the runtime's, the one at
 // the top of ipam, then those under ranges.
-func (d *Document) rangeSets() ([]ipam.RangeSet, error) {
-	drafts, err := d.drafts()
-	if err != nil {
-		return nil, err
-	}
+func (d *Document) rangeSets(drafts [][]draft) ([]ipam.RangeSet, error) {
 	var sets []ipam.RangeSet
 	v4 := 0
 	for i, ranges := range drafts {
@@ -73,8 +75,15 @@ func (d *Document) drafts() ([][]draft, error) {
 	}
 	if top.Subnet.IsValid() {
 		sets = append(sets, []draft{top})
+	} else if top.podNamespaces != nil {
+		return nil, invalid("ipam.podNamespaces belongs on a range, and there is no ipam.subnet")
 	}
 	sets = append(sets, listed...)
+	for _, set := range sets {
+		for i := range set {
+			set[i].noGateway = set[i].noGateway || top.noGateway
+		}
+	}
 	if len(slices.Concat(sets...)) > maxItems {
 		return nil, invalid("the config has more ranges than the limit of %d", maxItems)
 	}
@@ -97,7 +106,10 @@ func parseSets(key string, raw json.RawMessage) ([][]draft, error) {
 }
 
 func (k rangeKeys) parse(key string) (r draft, err error) {
-	r.key = key
+	r.key, r.noGateway = key, k.NoGateway
+	if r.podNamespaces, err = parsePodNamespaces(key+".podNamespaces", k.PodNamespaces); err != nil {
+		return r, err
+	}
 	if k.Subnet != nil {
 		var ok bool
 		if r.Subnet, ok = parseCIDR(*k.Subnet); !ok {
@@ -156,19 +168,19 @@ func completeSet(drafts []draft) (ipam.RangeSet, error) {
 
 // complete fills in host-local's defaults, or names the key that is wrong.
 func (d draft) complete() (r ipam.Range, key string, err error) {
-	if err := checkSubnet(d.Subnet); err != nil {
+	if err := checkSubnet(d.Subnet, d.noGateway); err != nil {
 		return r, "subnet", err
 	}
 	r = d.Range
-	r.Gateway = cmp.Or(r.Gateway, r.Subnet.Addr().Next())
-	r.First = cmp.Or(r.First, r.Subnet.Addr().Next())
-	if last := ipam.SpanOf(r.Subnet).Last; last.Is4() {
-		r.Last = cmp.Or(r.Last, last.Prev())
-	} else {
-		r.Last = cmp.Or(r.Last, last)
+	hosts := ipam.Hosts(r.Subnet)
+	r.First, r.Last = cmp.Or(r.First, hosts.First), cmp.Or(r.Last, hosts.Last)
+	if !d.noGateway {
+		r.Gateway = cmp.Or(r.Gateway, hosts.First)
 	}
 	switch {
-	case r.Gateway.Is4() != r.Subnet.Addr().Is4():
+	case d.noGateway && r.Gateway.IsValid():
+		return r, "gateway", fmt.Errorf("gateway %s contradicts noGateway", r.Gateway)
+	case !d.noGateway && r.Gateway.Is4() != r.Subnet.Addr().Is4():
 		return r, "gateway", fmt.Errorf("gateway %s not in network %s", r.Gateway, r.Subnet)
 	case !r.Subnet.Contains(r.First), d.First.IsValid() && d.Last.IsValid() && d.Last.Is4() == d.First.Is4() && d.Last.Less(d.First):
 		return r, "rangeStart", fmt.Errorf("RangeStart %s not in network %s", r.First, r.Subnet)
@@ -181,11 +193,11 @@ func (d draft) complete() (r ipam.Range, key string, err error) {
 }
 
 //nolint:staticcheck // host-local's words, capitals and all
-func checkSubnet(subnet netip.Prefix) error {
+func checkSubnet(subnet netip.Prefix, noGateway bool) error {
 	switch {
 	case !subnet.IsValid():
 		return errors.New("IP <nil> not v4 nor v6")
-	case subnet.Bits() > subnet.Addr().BitLen()-2:
+	case subnet.Bits() > subnet.Addr().BitLen()-2 && !noGateway:
 		return fmt.Errorf("Network %s too small to allocate from", subnet)
 	case subnet.Addr().Is4In6():
 		return fmt.Errorf("IPNet IP and Mask version mismatch: %s", subnet)
@@ -214,17 +226,17 @@ func firstOverlap(sets []ipam.RangeSet) (i, j int, found bool) {
 	return 0, 0, false
 }
 
-func parseExclude(raw json.RawMessage) (ipam.Spans, error) {
-	texts, err := decodeList[string]("ipam.exclude", raw, maxItems)
+func parseSpans(key string, raw json.RawMessage) ([]ipam.Span, error) {
+	texts, err := decodeList[string](key, raw, maxItems)
 	var spans []ipam.Span
 	for i, text := range texts {
 		span, ok := parseSpan(strings.TrimSpace(text))
 		if !ok {
-			return nil, invalid("ipam.exclude[%d] must be an address, a CIDR or an ascending first-last span, not %s", i, Quote(text))
+			return nil, invalid("%s[%d] must be an address, a CIDR or an ascending first-last span, not %s", key, i, Quote(text))
 		}
 		spans = append(spans, span)
 	}
-	return ipam.Merge(spans), err
+	return spans, err
 }
 
 func parseSpan(text string) (ipam.Span, bool) {

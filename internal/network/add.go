@@ -199,6 +199,9 @@ func (t *turn) ask(st *store.Store, tx *store.Tx, add ipam.Add, behind bool, rep
 		return occupied
 	}
 	l.OnNode = t.askNode(&err)
+	if len(t.Pool.Dedicated) > 0 {
+		l.Latest = tx.Latest()
+	}
 	if report != nil {
 		l.Judge, l.Leases = report.Judge, report.Leases
 	}
@@ -217,6 +220,7 @@ func (t *turn) take(st *store.Store, tx *store.Tx) error {
 	t.startScan()
 	tx.Apply(ipam.Change{Action: ipam.Allocate, Lease: t.Lease})
 	tx.SetPool(t.Pool)
+	tx.SetLatest(t.Latest)
 	return nil
 }
 

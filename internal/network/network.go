@@ -144,7 +144,7 @@ func (c *call) unstamp(ns *kernel.Namespace) bool {
 func (c *call) pool(remembered ipam.Pool) ipam.Pool {
 	pool := c.Pool
 	if len(pool.Sets) == 0 {
-		pool.Sets, pool.Exclude = remembered.Sets, remembered.Exclude
+		pool.Sets, pool.Exclude, pool.Rules = remembered.Sets, remembered.Exclude, remembered.Rules
 		pool.Wiring = cmp.Or(remembered.Wiring, pool.Wiring)
 	}
 	pool.Wiring = cmp.Or(pool.Wiring, remembered.Wiring)

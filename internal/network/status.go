@@ -58,6 +58,7 @@ func (n Network) checkRoom() error {
 		Recorded: func(addr netip.Addr) bool { return leased[addr] || blocked[addr] },
 		OnNode:   c.askNode(&err), Judge: s.Judge, Leases: leases,
 	}
+	s.Pool.Dedicated = nil // the node is ready while any pod can be served
 	d := ipam.Decision{Step: ipam.Wait, Next: ipam.Add{Network: n.Name, Pool: s.Pool}}
 	for d.Step == ipam.Wait { // with no pause, since nothing is looked at again
 		d = d.Next.Decide(ledger)

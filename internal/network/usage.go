@@ -14,7 +14,8 @@ import (
 // NearlyFull is the share of a range set above which an operator is warned.
 const NearlyFull = 0.8
 
-// A Usage counts the addresses of one range set.
+// A Usage counts the addresses of one range set that a pod can get without
+// requesting them, or those of one part of the set.
 type Usage struct {
 	// Set is empty for the leases that lie in no range, which have no capacity.
 	Set            ipam.RangeSet
@@ -22,6 +23,24 @@ type Usage struct {
 	Leased         map[ipam.State]int
 	Presumed       int // of the unknown, those that an ADD would take over
 	Other          int // not leased, but in use by the node or another network
+
+	RequestOnly   *Usage   // the set's other addresses, if it has any
+	Portions      []Usage  // these addresses again, by who draws from them, if the set has podNamespaces
+	PodNamespaces []string // of a portion; none for the pods of all the others
+}
+
+// Exhaustible reports whether pods can run out of these addresses. A set that
+// is all request-only has none for them to begin with.
+func (u Usage) Exhaustible() bool {
+	return u.Set != nil && (u.Capacity.Sign() > 0 || u.RequestOnly == nil)
+}
+
+// Pods says whose a portion is.
+func (u Usage) Pods() string {
+	if len(u.PodNamespaces) == 0 {
+		return "other namespaces"
+	}
+	return strings.Join(u.PodNamespaces, ",")
 }
 
 // Share returns how much of the capacity no ADD could have, from 0 to 1.
@@ -38,8 +57,8 @@ func (u Usage) Share() float64 {
 func (u Usage) Ranges() string {
 	parts := make([]string, len(u.Set))
 	for i, r := range u.Set {
-		whole := ipam.SpanOf(r.Subnet)
-		if parts[i] = r.String(); r.First.Prev() == whole.First && (r.Last == whole.Last || r.Last.Is4() && r.Last.Next() == whole.Last) {
+		hosts := ipam.Hosts(r.Subnet)
+		if parts[i] = r.String(); r.First == hosts.First && !r.Last.Less(hosts.Last) {
 			parts[i] = r.Subnet.String()
 		}
 	}
@@ -47,61 +66,74 @@ func (u Usage) Ranges() string {
 }
 
 // Usage returns an entry for each range set, and a last one if any lease lies outside them.
-func (r *Report) Usage(network string) []Usage {
-	usage := make([]Usage, len(r.Pool.Sets)+1)
-	for i, set := range append(slices.Clone(r.Pool.Sets), nil) {
-		usage[i] = Usage{Set: set, Capacity: capacity(set, r.Pool.Exclude), Leased: map[ipam.State]int{}}
-		usage[i].Free = new(big.Int).Set(usage[i].Capacity)
-	}
-	one := big.NewInt(1)
-	take := func(addr netip.Addr) *Usage {
-		u := &usage[slices.IndexFunc(usage, func(u Usage) bool { return u.Set == nil || u.Set.Contains(addr) })]
-		if r.Pool.Offers(addr) {
-			u.Free.Sub(u.Free, one)
+func (r *Report) Usage(network string) (usage []Usage) {
+	uses := r.uses(network)
+	for i, set := range r.Pool.Sets {
+		requestable := r.Pool.Requestable(i)
+		drawnFrom := func(ranges ipam.RangeSet) Usage {
+			return tally(uses, ranges, r.Pool.Drawn(ranges), func(addr netip.Addr) bool { return ranges.Contains(addr) && !requestable.Contains(addr) })
 		}
-		return u
+		u := drawnFrom(set)
+		if len(requestable) > 0 {
+			u.RequestOnly = new(tally(uses, set, requestable, requestable.Contains))
+		}
+		for _, portion := range r.Pool.Portions(i) {
+			part := drawnFrom(portion.Ranges)
+			part.PodNamespaces = portion.PodNamespaces
+			u.Portions = append(u.Portions, part)
+		}
+		usage = append(usage, u)
 	}
-	unleased := r.View.Holders(network, r.Pool.LiveCheck)
+	outside := tally(uses, nil, nil, func(addr netip.Addr) bool {
+		_, within := r.Pool.RangeOf(addr)
+		return !within.Contains(addr) && !r.Pool.Offers(addr)
+	})
+	if len(outside.Leased) > 0 {
+		usage = append(usage, outside)
+	}
+	return usage
+}
+
+// A use is what keeps an address from being free.
+type use struct {
+	verdict ipam.Verdict // zero unless it is leased
+}
+
+func (r *Report) uses(network string) map[netip.Addr]use {
+	uses := map[netip.Addr]use{}
+	for addr := range r.View.Holders(network, r.Pool.LiveCheck) {
+		uses[addr] = use{}
+	}
 	for _, l := range r.Leases {
 		v := r.Judge.Verdict(l)
 		for _, addr := range l.Addrs {
-			u := take(addr)
-			if u.Leased[v.State]++; v.Presumed && r.Pool.Offers(addr) {
-				u.Presumed++
-			}
-			delete(unleased, addr)
+			uses[addr] = use{verdict: v}
 		}
 	}
-	for addr := range unleased {
-		if r.Pool.Offers(addr) {
-			take(addr).Other++
-		}
-	}
-	return slices.DeleteFunc(usage, func(u Usage) bool { return u.Set == nil && len(u.Leased) == 0 })
+	return uses
 }
 
-func capacity(set ipam.RangeSet, exclude ipam.Spans) *big.Int {
-	total := new(big.Int)
-	for _, r := range set {
-		total.Add(total, overlap(r.Span, r.Span))
-		for _, excluded := range exclude {
-			if r.Overlaps(excluded) {
-				total.Sub(total, overlap(r.Span, excluded))
-			}
+// tally counts the addresses that are offered, and the leases of those that belong to the same row.
+func tally(uses map[netip.Addr]use, set ipam.RangeSet, offered ipam.Spans, belongs func(netip.Addr) bool) Usage {
+	u := Usage{Set: set, Capacity: offered.Size(), Leased: map[ipam.State]int{}}
+	var taken int64
+	for addr, use := range uses {
+		leased := use.verdict.State != ""
+		if leased && belongs(addr) {
+			u.Leased[use.verdict.State]++
 		}
-		if r.Contains(r.Gateway) && !exclude.Contains(r.Gateway) {
-			total.Sub(total, big.NewInt(1))
+		if !offered.Contains(addr) {
+			continue
+		}
+		taken++
+		if use.verdict.Presumed {
+			u.Presumed++
+		} else if !leased {
+			u.Other++
 		}
 	}
-	return total
-}
-
-// overlap counts the addresses that two overlapping spans share.
-func overlap(a, b ipam.Span) *big.Int {
-	ends := []netip.Addr{a.First, a.Last, b.First, b.Last}
-	slices.SortFunc(ends, netip.Addr.Compare)
-	first, last := new(big.Int).SetBytes(ends[1].AsSlice()), new(big.Int).SetBytes(ends[2].AsSlice())
-	return last.Sub(last, first).Add(last, big.NewInt(1))
+	u.Free = new(big.Int).Sub(u.Capacity, big.NewInt(taken))
+	return u
 }
 
 // A Duplicate is an address that more than one network namespace has.

@@ -24,7 +24,7 @@ func TestCapacityIsWhatThePoolOffers(t *testing.T) {
 				want++
 			}
 		}
-		if got := capacity(set, pool.Exclude); got.Int64() != want {
+		if got := pool.Drawn(set).Size(); got.Int64() != want {
 			t.Fatalf("%+v: capacity %v, but it offers %d", pool, got, want)
 		}
 	}

@@ -63,6 +63,10 @@ type IPAM struct {
 	RequirePersistent bool            `json:"requirePersistent,omitempty"`
 	LogFile           string          `json:"logFile,omitempty"`
 	StatusWhenFull    string          `json:"statusWhenFull,omitempty"`
+	RequestOnly       []string        `json:"requestOnly,omitempty"`
+	Sticky            string          `json:"sticky,omitempty"`
+	ReuseDelay        string          `json:"reuseDelay,omitempty"`
+	Probe             string          `json:"probe,omitempty"`
 }
 
 // Range is one range of a set.
@@ -71,6 +75,9 @@ type Range struct {
 	RangeStart string `json:"rangeStart,omitempty"`
 	RangeEnd   string `json:"rangeEnd,omitempty"`
 	Gateway    string `json:"gateway,omitempty"`
+
+	NoGateway     bool     `json:"noGateway,omitempty"`
+	PodNamespaces []string `json:"podNamespaces,omitempty"`
 }
 
 // RuntimeConfig holds the capability arguments.

@@ -44,7 +44,10 @@ func (r result) compact(version string) string {
 	old := strings.HasPrefix(version, "0.")
 	var ips, routes []string
 	for _, g := range r.grants {
-		ip := `"address":"` + netip.PrefixFrom(g.Addr, g.Subnet.Bits()).String() + `","gateway":"` + g.Gateway.String() + `"`
+		ip := `"address":"` + netip.PrefixFrom(g.Addr, g.Subnet.Bits()).String() + `"`
+		if g.Gateway.IsValid() {
+			ip += `,"gateway":"` + g.Gateway.String() + `"`
+		}
 		if old && g.Addr.Is4() {
 			ip = `"version":"4",` + ip
 		} else if old {

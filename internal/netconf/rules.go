@@ -1,0 +1,113 @@
+package netconf
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// ruleKeys are the address policies that belong to no one range.
+type ruleKeys struct {
+	RequestOnly json.RawMessage `json:"requestOnly"`
+}
+
+// completePool adds the ranges, and the rules by which their addresses are given.
+func (d *Document) completePool(pool *ipam.Pool) error {
+	drafts, err := d.drafts()
+	if err != nil {
+		return err
+	}
+	if pool.Sets, err = d.rangeSets(drafts); err != nil {
+		return err
+	}
+	for i, set := range drafts {
+		for j, r := range set {
+			if err := d.checkGateway(r); err != nil {
+				return err
+			}
+			if r.podNamespaces != nil {
+				pool.Dedicated = append(pool.Dedicated, ipam.Dedication{First: pool.Sets[i][j].First, PodNamespaces: r.podNamespaces})
+			}
+		}
+	}
+	exclude, err := parseSpans("ipam.exclude", d.doc.IPAM.Exclude)
+	if err != nil {
+		return err
+	}
+	requestOnly, err := parseSpans("ipam.requestOnly", d.doc.IPAM.RequestOnly)
+	if err != nil {
+		return err
+	}
+	pool.Exclude, pool.RequestOnly = ipam.Merge(exclude), ipam.Merge(requestOnly)
+	if len(requestOnly) == 0 || d.awaitsRanges(*pool) {
+		return nil
+	}
+	return checkRequestOnly(*pool, requestOnly)
+}
+
+// awaitsRanges reports whether an ADD will bring ranges that this config lacks.
+func (d *Document) awaitsRanges(pool ipam.Pool) bool {
+	var can struct{ IPRanges bool }
+	_ = json.Unmarshal(d.doc.Capabilities, &can) // they are the runtime's business
+	notYetGiven := can.IPRanges && d.doc.RuntimeConfig.IPRanges == nil
+	return notYetGiven || len(pool.Sets) == 0
+}
+
+// checkGateway reports a main plugin that cannot do without a gateway. Given
+// none, bridge would take the subnet's first address, which a pod may have.
+func (d *Document) checkGateway(r draft) error {
+	if !r.noGateway {
+		return nil
+	}
+	isGateway := bool(d.doc.IsGateway || d.doc.IsDefaultGateway)
+	if d.doc.Type == "bridge" && isGateway {
+		return invalid("noGateway contradicts the bridge plugin's isGateway and isDefaultGateway (%s)", r.key)
+	}
+	if d.doc.Type == "ptp" {
+		return invalid("noGateway cannot be used with ptp, which routes through the gateway (%s)", r.key)
+	}
+	return nil
+}
+
+// checkRequestOnly reports an entry that is out of place, or that nobody could request.
+func checkRequestOnly(pool ipam.Pool, entries []ipam.Span) error {
+	var subnets, requestable []ipam.Span
+	for i, set := range pool.Sets {
+		requestable = append(requestable, pool.Requestable(i)...)
+		for _, r := range set {
+			subnets = append(subnets, ipam.SpanOf(r.Subnet))
+		}
+	}
+	inSubnets := ipam.Merge(subnets)
+	for i, entry := range entries {
+		if len(ipam.Spans{entry}.Without(inSubnets)) > 0 {
+			return invalid("ipam.requestOnly[%d] must lie in the subnet of a range, and %s does not", i, entry)
+		}
+		if !slices.ContainsFunc(requestable, entry.Overlaps) {
+			return invalid("ipam.requestOnly[%d] has no address to give: %s is in ipam.exclude, or is a gateway or an end of its subnet", i, entry)
+		}
+	}
+	return nil
+}
+
+// parsePodNamespaces returns nil if the key is absent.
+func parsePodNamespaces(key string, raw json.RawMessage) ([]string, error) {
+	names, err := decodeList[string](key, raw, maxItems)
+	if names != nil && len(names) == 0 {
+		return nil, invalid("%s is empty; leave it out for a range that any pod can draw from", key)
+	}
+	for i, name := range names {
+		if !isDNSLabel(name) {
+			return nil, invalid("%s[%d] must be the name of a Kubernetes namespace, not %s", key, i, Quote(name))
+		}
+	}
+	return names, err
+}
+
+func isDNSLabel(name string) bool {
+	const longest = 63
+	wellSpelt := strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == "" && strings.Trim(name, "-") == name
+	return wellSpelt && name != "" && len(name) <= longest
+}
