@@ -58,6 +58,14 @@ func (r request) in(attr uint16, id ipam.NSID) request {
 	return r.withInt(attr, int32(id))
 }
 
+// all turns the request into one for a dump.
+func (r request) all() request {
+	r.flags |= unix.NLM_F_DUMP
+	return r
+}
+
+func (r request) listsLinks() bool { return r.kind == unix.RTM_GETLINK && r.flags&unix.NLM_F_DUMP != 0 }
+
 func (r request) appendTo(buf []byte, seq uint32) []byte {
 	buf = native.AppendUint32(buf, uint32(unix.NLMSG_HDRLEN+len(r.body)))
 	buf = native.AppendUint16(buf, r.kind)
@@ -80,7 +88,13 @@ func linkMessage(kind, flags uint16, index int32) request {
 
 // linkRequest asks for one link, or with index zero for all.
 func linkRequest(index int32, id ipam.NSID) request {
-	return linkMessage(unix.RTM_GETLINK, 0, index).withInt(unix.IFLA_EXT_MASK, skipStats).in(unix.IFLA_TARGET_NETNSID, id)
+	req := linkMessage(unix.RTM_GETLINK, 0, index).in(unix.IFLA_TARGET_NETNSID, id)
+	// Before a dump with a mask, the kernel measures each link of the node,
+	// whichever namespace is asked for. Over all pods that is their square.
+	if index == 0 && id != ipam.NoNSID {
+		return req
+	}
+	return req.withInt(unix.IFLA_EXT_MASK, skipStats)
 }
 
 func nsidMessage(kind, flags uint16) request {
@@ -89,10 +103,16 @@ func nsidMessage(kind, flags uint16) request {
 
 // A reply gathers the datagrams that answer one request.
 type reply struct {
+	request
 	seq   uint32
 	visit func(body []byte) error
 	done  bool
 	err   error // the first; reading goes on, to leave the socket clean
+}
+
+// owns reports whether a message, or the datagram that it begins, answers the request.
+func (r *reply) owns(message []byte) bool {
+	return len(message) >= unix.NLMSG_HDRLEN && native.Uint32(message[8:]) == r.seq
 }
 
 func (r *reply) consume(datagram []byte) {
@@ -105,7 +125,7 @@ func (r *reply) consume(datagram []byte) {
 			r.done, r.err = true, errMalformed
 			return
 		}
-		if native.Uint32(datagram[8:]) == r.seq {
+		if r.owns(datagram) {
 			r.message(native.Uint16(datagram[4:]), native.Uint16(datagram[6:]), datagram[unix.NLMSG_HDRLEN:size])
 		}
 		datagram = datagram[min(align(size), len(datagram)):]

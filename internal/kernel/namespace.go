@@ -134,7 +134,8 @@ func (ns *Namespace) Stamps() ([]ipam.Stamp, error) {
 		return nil, err
 	}
 	var s ipam.Sandbox
-	err = c.readStamp(ipam.NoNSID, &s)
+	lo, err := c.lo(ipam.NoNSID)
+	stamp{lo.alias, lo.altNames}.addTo(&s)
 	return s.Stamps, err
 }
 

@@ -116,8 +116,7 @@ func (n *NodeAddrs) addrsOf(index int32, family uint8) (addrSet, error) {
 	if known {
 		return set, nil
 	}
-	req := addrRequest(family, ipam.NoNSID)
-	req.flags |= unix.NLM_F_DUMP
+	req := addrRequest(family, ipam.NoNSID).all()
 	native.PutUint32(req.body[4:], uint32(index))
 	set.addrs = map[netip.Addr]bool{}
 	err := n.conn.do(req, func(body []byte) error {
@@ -163,8 +162,7 @@ func (h *Host) ListNodeAddrs(v *ipam.View) error {
 		}
 	}
 	listed := map[netip.Addr]bool{}
-	req := addrRequest(unix.AF_UNSPEC, ipam.NoNSID)
-	req.flags |= unix.NLM_F_DUMP
+	req := addrRequest(unix.AF_UNSPEC, ipam.NoNSID).all()
 	err := h.conn.do(req, func(body []byte) error {
 		a, err := parseAddr(body, ipam.NoNSID)
 		if err == nil && a.addr.IsValid() && !a.addr.IsLoopback() {

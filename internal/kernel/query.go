@@ -1,9 +1,9 @@
 package kernel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -18,35 +18,53 @@ func gone(err error) bool { return errors.Is(err, unix.EINVAL) }
 
 func (c *conn) eachAddr(id ipam.NSID, families []uint8, visit func(ifAddr)) error {
 	for _, family := range families {
-		err := c.dump(addrRequest(family, id), func(body []byte) error {
-			a, err := parseAddr(body, id)
-			if err == nil && a.addr.IsValid() {
-				visit(a)
-			}
-			return err
-		})
-		if err != nil {
+		if err := c.dump(addrRequest(family, id), addrsTo(visit, id)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// appendAddrs appends what it could read, even with an error.
-func (c *conn) appendAddrs(addrs []netip.Addr, id ipam.NSID, families []uint8) ([]netip.Addr, error) {
-	err := c.eachAddr(id, families, func(a ifAddr) {
-		if !a.addr.IsLoopback() {
-			addrs = append(addrs, a.addr)
+func addrsTo(visit func(ifAddr), id ipam.NSID) func(body []byte) error {
+	return func(body []byte) error {
+		a, err := parseAddr(body, id)
+		if err == nil && a.addr.IsValid() {
+			visit(a)
 		}
-	})
-	return addrs, err
+		return err
+	}
+}
+
+func linkTo(l *link, id ipam.NSID) func(body []byte) error {
+	return func(body []byte) (err error) {
+		*l, err = parseLink(body, id)
+		return err
+	}
+}
+
+// addrsThenStamp visits a namespace's addresses, of one family at least, and
+// then reads its stamp. It gives what it could read, even with an error.
+//
+// Every ADD does this for every pod. So the last dump and the request for lo go
+// out together, and are asked one by one only if that was not enough.
+func (c *conn) addrsThenStamp(id ipam.NSID, families []uint8, visit func(ifAddr)) (stamp, error) {
+	var lo link
+	last := len(families) - 1
+	err := c.eachAddr(id, families[:last], visit)
+	ofAddrs := reply{request: addrRequest(families[last], id).all(), visit: addrsTo(visit, id)}
+	ofLo := reply{request: linkRequest(loopbackIndex, id), visit: linkTo(&lo, id)}
+	if c.exchange(&ofAddrs, &ofLo); errors.Is(ofAddrs.err, errInterrupted) || errors.Is(ofLo.err, errCut) {
+		ofAddrs.err = c.eachAddr(id, families[last:], visit)
+		lo, ofLo.err = c.lo(id)
+	}
+	if ofLo.err == nil && errors.Is(err, errInterrupted) {
+		err = cmp.Or(ofAddrs.err, err) // a caller may put up with an interruption, which must hide no failure
+	}
+	return stamp{lo.alias, lo.altNames}, cmp.Or(ofLo.err, err, ofAddrs.err)
 }
 
 func (c *conn) link(req request, id ipam.NSID) (l link, err error) {
-	err = c.do(req, func(body []byte) (err error) {
-		l, err = parseLink(body, id)
-		return err
-	})
+	err = c.do(req, linkTo(&l, id))
 	return l, err
 }
 

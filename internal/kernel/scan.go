@@ -15,6 +15,9 @@ import (
 // A Scan finds who else has some granted addresses. Every ADD runs one, so it
 // reads every stamp but only their families of addresses, and no links.
 type Scan struct {
+	caller   ipam.NSID
+	addrs    []netip.Addr
+	texts    []string // the addresses, as a stamp spells them
 	families []uint8
 
 	listed chan struct{} // closed once the three fields below are set
@@ -32,15 +35,16 @@ type findings struct {
 }
 
 // StartScan begins a scan in the background. The host must not be used until it is finished.
-func (h *Host) StartScan(grants []ipam.Grant) *Scan {
-	s := &Scan{listed: make(chan struct{}), background: make(chan findings, 1)}
+func (h *Host) StartScan(grants []ipam.Grant, caller ipam.NSID) *Scan {
+	s := &Scan{caller: caller, listed: make(chan struct{}), background: make(chan findings, 1)}
 	for _, g := range grants {
+		s.addrs, s.texts = append(s.addrs, g.Addr), append(s.texts, g.Addr.String())
 		if family := familyOf(g.Addr); !slices.Contains(s.families, family) {
 			s.families = append(s.families, family)
 		}
 	}
 	go func() {
-		if s.view = h.startView(); s.view.Blind == "" {
+		if s.view = h.startView(); s.view.Blind == "" && len(grants) > 0 {
 			s.ids, s.err = h.conn.nsids()
 			self := h.NSID(h.self)
 			s.ids = slices.DeleteFunc(s.ids, func(id ipam.NSID) bool { return id == self })
@@ -51,7 +55,8 @@ func (h *Host) StartScan(grants []ipam.Grant) *Scan {
 	return s
 }
 
-// Finish shares in the work that is left, and returns the part of a view that bears on the grants.
+// Finish shares in the work that is left. It returns a view with the caller's
+// sandbox, and with those that may have one of the addresses.
 func (s *Scan) Finish() (*ipam.View, error) {
 	<-s.listed
 	mine, theirs := s.read(), <-s.background
@@ -73,23 +78,33 @@ func (s *Scan) read() (f findings) {
 		return findings{err: err}
 	}
 	defer c.close()
+	var addrs []netip.Addr
+	note := func(a ifAddr) {
+		if !a.addr.IsLoopback() {
+			addrs = append(addrs, a.addr)
+		}
+	}
 	for f.err == nil {
 		i := int(s.next.Add(1)) - 1
 		if i >= len(s.ids) {
 			break
 		}
-		sandbox := ipam.Sandbox{NSID: s.ids[i]}
-		if sandbox.Addrs, err = c.appendAddrs(nil, sandbox.NSID, s.families); err == nil || errors.Is(err, errInterrupted) {
-			err = c.readStamp(sandbox.NSID, &sandbox)
-		}
-		if err == nil {
+		id := s.ids[i]
+		addrs = addrs[:0]
+		switch stamp, err := c.addrsThenStamp(id, s.families, note); {
+		case gone(err), errors.Is(err, unix.EACCES):
+		case err != nil && !errors.Is(err, errInterrupted):
+			f.err = fmt.Errorf("read network namespace %d: %w", id, err)
+		case id == s.caller || slices.ContainsFunc(addrs, s.seeks) || slices.ContainsFunc(s.texts, stamp.mayName):
+			sandbox := ipam.Sandbox{NSID: id, Addrs: slices.Clone(addrs)}
+			stamp.addTo(&sandbox)
 			f.sandboxes = append(f.sandboxes, sandbox)
-		} else if !gone(err) && !errors.Is(err, unix.EACCES) {
-			f.err = fmt.Errorf("read network namespace %d: %w", sandbox.NSID, err)
 		}
 	}
 	return f
 }
+
+func (s *Scan) seeks(addr netip.Addr) bool { return slices.Contains(s.addrs, addr) }
 
 func familyOf(addr netip.Addr) uint8 {
 	if addr.Is4() {

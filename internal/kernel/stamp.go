@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/host-ledger/host-ledger/ipam"
 )
@@ -41,6 +42,13 @@ func (s stamp) addTo(sandbox *ipam.Sandbox) {
 			sandbox.Spilled = append(sandbox.Spilled, entry)
 		}
 	}
+}
+
+// mayName rules a stamp out for an address without parsing it. An entry in the
+// names can be cut in mid-address, so a stamp that has one is never ruled out.
+func (s stamp) mayName(addr string) bool {
+	isEntry := func(name string) bool { return strings.HasPrefix(name, namePrefix+"e") }
+	return strings.Contains(s.alias, addr) || slices.ContainsFunc(s.names, isEntry)
 }
 
 func entryOf(network string, owner ipam.Owner) func(ipam.Stamp) bool {

@@ -129,14 +129,20 @@ func fill(readings []reading) error {
 	if len(readings) == 0 {
 		return nil
 	}
-	c, err := dialReader(largeBuffer)
+	// Links need large datagrams, and the kernel would zero as much for each short dump.
+	large, err := dialReader(largeBuffer)
 	if err != nil {
 		return err
 	}
-	defer c.close()
-	_, _ = c.lo(ipam.NoNSID) // until it has been read from, a socket gets small datagrams
+	defer large.close()
+	small, err := dialReader(smallBuffer())
+	if err != nil {
+		return err
+	}
+	defer small.close()
+	_, _ = large.lo(ipam.NoNSID) // until it has been read from, a socket gets small datagrams
 	for i := range readings {
-		readings[i].err = readings[i].read(c)
+		readings[i].err = readings[i].read(large, small)
 	}
 	return nil
 }
@@ -144,19 +150,14 @@ func fill(readings []reading) error {
 // read takes the links before the addresses and the stamp, in the order in
 // which a pod gets them, so that one that is starting shows no hiding place
 // that it no longer has.
-func (r *reading) read(c *conn) error {
-	links, linksErr := c.links(r.NSID)
+func (r *reading) read(large, small *conn) error {
+	links, linksErr := large.links(r.NSID)
 	r.links = links
-	addrsErr := c.eachAddr(r.NSID, bothFamilies, func(a ifAddr) {
+	stamp, err := small.addrsThenStamp(r.NSID, bothFamilies, func(a ifAddr) {
 		if !a.addr.IsLoopback() {
 			r.ifAddrs, r.Addrs = append(r.ifAddrs, a), append(r.Addrs, a.addr)
 		}
 	})
-	return cmp.Or(c.readStamp(r.NSID, &r.Sandbox), addrsErr, linksErr)
-}
-
-func (c *conn) readStamp(id ipam.NSID, into *ipam.Sandbox) error {
-	lo, err := c.lo(id)
-	stamp{lo.alias, lo.altNames}.addTo(into)
-	return err
+	stamp.addTo(&r.Sandbox)
+	return cmp.Or(err, linksErr)
 }

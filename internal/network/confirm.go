@@ -12,7 +12,7 @@ import (
 
 func (t *turn) startScan() {
 	if t.Pool.LiveCheck != ipam.CheckOff {
-		t.scan = t.host.StartScan(t.Grants)
+		t.scan = t.host.StartScan(t.Grants, t.Lease.Evidence.NSID)
 	}
 }
 
