@@ -105,15 +105,14 @@ func (p *planner) usedOutside(addr netip.Addr, id NSID) bool {
 }
 
 func (p *planner) importRecords() {
-	var unleased []Record
-	byOwner := map[Owner][]netip.Addr{}
-	for _, addr := range sortedAddrs(p.records) {
-		if r := p.records[addr]; p.byAddr[addr] == nil {
-			unleased, byOwner[r.Owner] = append(unleased, r), append(byOwner[r.Owner], addr)
-		}
+	unleased := slices.DeleteFunc(sortedAddrs(p.records), func(addr netip.Addr) bool { return p.byAddr[addr] != nil })
+	byOwner := make(map[Owner][]netip.Addr, len(unleased))
+	for _, addr := range unleased {
+		owner := p.records[addr].Owner
+		byOwner[owner] = append(byOwner[owner], addr)
 	}
-	for _, r := range unleased {
-		if p.byAddr[r.Addr] == nil {
+	for _, addr := range unleased {
+		if r := p.records[addr]; p.byAddr[addr] == nil {
 			p.importRecord(r, byOwner[r.Owner])
 		}
 	}

@@ -38,6 +38,7 @@ func (j *Judge) Plan(leases []Lease, records []Record, policy Policy) Plan {
 		byAddr:  make(map[netip.Addr]*Lease, len(leases)),
 		byOwner: make(map[Owner]*Lease, len(leases)),
 		records: make(map[netip.Addr]Record, len(records)),
+		changes: slices.Grow([]Change(nil), max(0, len(records)-len(leases))), // the imports, at least
 	}
 	for _, o := range policy.Valid {
 		p.valid[o.ContainerID] = append(p.valid[o.ContainerID], o)
@@ -90,19 +91,20 @@ func (p *planner) index(l Lease) {
 	}
 }
 
+// firsts returns the first address of each lease, ascending.
+func (p *planner) firsts() []netip.Addr {
+	return slices.DeleteFunc(sortedAddrs(p.byAddr), func(addr netip.Addr) bool { return p.byAddr[addr].Addrs[0] != addr })
+}
+
 func (p *planner) leases() []Lease {
 	leases := make([]Lease, 0, len(p.byAddr))
-	for _, addr := range sortedAddrs(p.byAddr) {
-		if l := p.byAddr[addr]; l.Addrs[0] == addr {
-			leases = append(leases, *l)
-		}
-	}
+	p.each(func(l Lease) { leases = append(leases, l) })
 	return leases
 }
 
 func (p *planner) each(step func(Lease)) {
-	for _, l := range p.leases() {
-		step(*p.byAddr[l.Addrs[0]])
+	for _, addr := range p.firsts() {
+		step(*p.byAddr[addr])
 	}
 }
 
@@ -145,5 +147,7 @@ func (p *planner) decideKind(l Lease) {
 }
 
 func sortedAddrs[V any](m map[netip.Addr]V) []netip.Addr {
-	return slices.SortedFunc(maps.Keys(m), netip.Addr.Compare)
+	addrs := slices.AppendSeq(make([]netip.Addr, 0, len(m)), maps.Keys(m))
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return addrs
 }

@@ -99,8 +99,9 @@ func (tx *Tx) committed(key []byte) []byte {
 func (tx *Tx) flush() {
 	written := tx.sortedWrites(func(string) bool { return true })
 	tx.writes = nil
-	for _, w := range written {
+	for i, w := range written {
 		tx.store.step()
+		written[i] = write{} // bbolt keeps a copy of the key
 		key := []byte(w.key)
 		if w.value != nil {
 			abortOn(tx.bucket.Put(key, w.value))

@@ -66,7 +66,7 @@ func (s *Store) survey(want func(ipam.Owner) bool) (records []ipam.Record, odd [
 	if err != nil {
 		return nil, nil, err
 	}
-	var addrs []netip.Addr
+	addrs := make([]netip.Addr, 0, len(names))
 	for _, name := range names {
 		if addr, err := netip.ParseAddr(name); err == nil && addr.WithZone("").Unmap().String() == name {
 			addrs = append(addrs, addr)

@@ -144,15 +144,17 @@ func (t *turn) decide(st *store.Store, add ipam.Add) error {
 		return ErrAbandoned
 	}
 	var (
-		report *Report
-		moved  map[int]netip.Addr
+		due   repairs
+		moved map[int]netip.Addr
 	)
 	err := st.Transact(func(tx *store.Tx) (err error) {
 		behind := t.overdue(tx.State)
 		add.Lease.Evidence.LocalBoot = t.attend(tx).LocalBoot && add.Lease.OfSandbox
 		d, err := t.ask(st, tx, add, behind, nil)
 		if d.Step == ipam.Look {
+			var report *Report
 			if report, err = t.pass(st, tx, ipam.Policy{}); err == nil {
+				due = report.repairs
 				d, err = t.ask(st, tx, d.Next, false, report)
 			}
 		}
@@ -172,7 +174,9 @@ func (t *turn) decide(st *store.Store, add ipam.Add) error {
 	if err != nil {
 		return err
 	}
-	t.mendAfter(st, report)
+	if err := due.write(st); err != nil { // others' records are no reason to fail this ADD
+		t.warn("could not mend host-local's records: %v", err)
+	}
 	if t.Step != ipam.Take {
 		_ = writeCursors(st, moved) // the refusal matters more, and the next pass mends them
 		return nil

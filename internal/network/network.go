@@ -41,6 +41,7 @@ type call struct {
 	host    *kernel.Host
 	opened  []*kernel.Namespace
 	journal *journal
+	limited bool // it has set the process's memory limit
 
 	Attachment
 	sandbox *kernel.Namespace // nil unless the call is about a real one
@@ -79,6 +80,7 @@ func (c *call) end() {
 		ns.Close()
 	}
 	c.host.Close()
+	c.liftMemoryLimit()
 	c.writeLog()
 }
 

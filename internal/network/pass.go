@@ -19,7 +19,14 @@ type Report struct {
 	View  *ipam.View
 	Judge *ipam.Judge
 
-	lostCursors map[int]netip.Addr // that only the ledger still knows
+	repairs repairs
+}
+
+// Repairs are the files that a pass has found missing, to be written once it is
+// committed. They stand apart so that an ADD can let go of the report before that.
+type repairs struct {
+	records []ipam.Lease
+	cursors map[int]netip.Addr // that only the ledger still knows
 }
 
 // Reconcile runs the recovery pass, creating or rebuilding the ledger if need
@@ -45,12 +52,12 @@ func (c *call) passAlone(st *store.Store, policy ipam.Policy) (report *Report, e
 	if err != nil {
 		return nil, err
 	}
-	return report, mend(st, report)
+	return report, report.repairs.write(st)
 }
 
 // pass reconciles the ledger with the records and the kernel. All of it runs
 // under the lock, so nothing changes between the view and the release. Records
-// go before the commit and come after it, with mend, so that a kill leaves no spare one.
+// go before the commit and come after it, as repairs, so that a kill leaves no spare one.
 func (c *call) pass(st *store.Store, tx *store.Tx, policy ipam.Policy) (*Report, error) {
 	c.attend(tx)
 	snapshot := Snapshot{Name: c.Name}
@@ -59,6 +66,7 @@ func (c *call) pass(st *store.Store, tx *store.Tx, policy ipam.Policy) (*Report,
 	if err != nil {
 		return nil, err
 	}
+	c.limitMemory(max(len(snapshot.Leases), len(snapshot.Records)))
 	var report *Report
 	st.Busy(func() {
 		if err = c.look(&snapshot); err == nil {
@@ -68,14 +76,17 @@ func (c *call) pass(st *store.Store, tx *store.Tx, policy ipam.Policy) (*Report,
 	if err != nil {
 		return nil, err
 	}
-	if report.lostCursors, err = syncCursors(st, tx, len(report.Pool.Sets)); err != nil {
+	if report.repairs.cursors, err = syncCursors(st, tx, len(report.Pool.Sets)); err != nil {
 		return nil, err
 	}
 	var ended []ipam.Lease
 	for _, change := range report.Changes {
 		tx.Apply(change)
-		if change.Action == ipam.RemoveRecord {
+		switch change.Action {
+		case ipam.RemoveRecord:
 			ended = append(ended, change.Lease)
+		case ipam.WriteRecord:
+			report.repairs.records = append(report.repairs.records, change.Lease)
 		}
 	}
 	for _, u := range report.Unstamped {
@@ -188,26 +199,13 @@ func syncCursors(st *store.Store, tx *store.Tx, sets int) (map[int]netip.Addr, e
 	return lost, nil
 }
 
-// mend writes the files that a committed pass found missing.
-func mend(st *store.Store, report *Report) error {
-	for _, change := range report.Changes {
-		if change.Action == ipam.WriteRecord {
-			if err := st.WriteRecords(change.Lease); err != nil {
-				return err
-			}
+func (r repairs) write(st *store.Store) error {
+	for _, l := range r.records {
+		if err := st.WriteRecords(l); err != nil {
+			return err
 		}
 	}
-	return writeCursors(st, report.lostCursors)
-}
-
-// mendAfter is mend for an ADD, which is served whether or not others' records can be written.
-func (c *call) mendAfter(st *store.Store, report *Report) {
-	if report == nil {
-		return
-	}
-	if err := mend(st, report); err != nil {
-		c.warn("could not mend host-local's records: %v", err)
-	}
+	return writeCursors(st, r.cursors)
 }
 
 func writeCursors(st *store.Store, cursors map[int]netip.Addr) error {
