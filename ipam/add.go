@@ -11,8 +11,9 @@ import (
 // An Add is an ADD under way. Its caller goes round a loop, and does what each
 // decision asks:
 //
-//	under the lock:  Add.Decide        →  Look | Take | Wait | Refuse
+//	under the lock:  Add.Decide        →  Look | Take | Wait | Refuse | Probe
 //	after the scan:  Decision.Confirm  →  Answer | Wait | Yield
+//	after a probe:   Decision.Hear     →  Answer | Yield | Probe
 type Add struct {
 	Network string
 	Pool    Pool
@@ -23,6 +24,7 @@ type Add struct {
 	earlier  []netip.Addr // what the attachment held when this call began
 	mustLook bool         // since the ledger was found not to tell all
 	waits    int          // so far
+	heard    hearing
 }
 
 // A Ledger is what an ADD finds under the lock.
@@ -35,6 +37,7 @@ type Ledger struct {
 	Recorded func(netip.Addr) bool // some file has the name of its record
 	OnNode   func(netip.Addr) NodeUse
 	Latest   []netip.Addr // as the last Take that had any left them
+	Past     Past
 
 	// Judge and Leases are those of the pass that has run under this lock, if one has.
 	Judge  *Judge
@@ -52,15 +55,17 @@ const (
 	Refuse                 // fail
 	Answer                 // succeed
 	Yield                  // give back what was taken, and decide again
+	Probe                  // ask the wire with no lock, and decide again
 )
 
 // A Decision is a step, with what is needed to make it.
 type Decision struct {
 	Step    Step
-	Next    Add           // decides next, after a Look, a Wait or a Yield
+	Next    Add           // decides next, after a Look, a Wait, a Yield or a Probe
 	Pause   time.Duration // of a Wait
 	Refusal *Refusal
-	Why     string // of a Yield
+	Why     string       // of a Yield or a Take, for the history
+	Ask     []netip.Addr // for the wire, after a Probe or an Answer
 
 	Grants []Grant      // with a refusal, those of the sets before it
 	Lease  Lease        // to stamp and store
@@ -68,7 +73,8 @@ type Decision struct {
 	Fresh  []netip.Addr // what it did not have before, and gives back if it fails
 	Latest []netip.Addr // to store, if any: where round-robin stopped in each range, newest first
 
-	scans int
+	scans    int
+	sampling bool // Ask is a sample, to tell a proxy by
 }
 
 // Decide picks the addresses. Unless a pass has just run, it asks for one
@@ -77,6 +83,9 @@ func (a Add) Decide(l Ledger) Decision {
 	if len(l.Held.Addrs) > 0 {
 		a.earlier = l.Held.Addrs
 	}
+	if d, due := a.checkForProxy(l); due {
+		return d
+	}
 	if l.Judge != nil {
 		return a.decideAfterLook(l)
 	}
@@ -84,9 +93,12 @@ func (a Add) Decide(l Ledger) Decision {
 	if unexplained {
 		return Decision{Step: Look, Next: a}
 	}
+	if len(l.Past.Namesakes) > 0 {
+		return Decision{Step: Look, Next: a} // its DEL may have been lost
+	}
 	grants, refusal := a.Pool.Pick(a.request(l), func(addr netip.Addr) bool {
 		anothers := l.Leased(addr) && !l.Held.Holds(addr)
-		return anothers || a.nodeKeeps(l, addr)
+		return anothers || a.nodeKeeps(l, addr) || a.heard.answered(addr)
 	})
 	strayRecord := slices.ContainsFunc(grants, func(g Grant) bool { return !l.Held.Holds(g.Addr) && l.Recorded(g.Addr) })
 	if refusal != nil || strayRecord {
@@ -96,6 +108,9 @@ func (a Add) Decide(l Ledger) Decision {
 }
 
 func (a Add) decideAfterLook(l Ledger) Decision {
+	if d, due := a.awaitNamesake(l); due {
+		return d
+	}
 	view := l.Judge.view
 	rivals := a.rivals(view)
 	// An ADD that was killed before its scan can leave another's address in the stamp.
@@ -106,7 +121,7 @@ func (a Add) decideAfterLook(l Ledger) Decision {
 	var ended []Change
 	if a.heldElsewhere(l.Held) {
 		v := l.Judge.Verdict(l.Held)
-		if !v.Presumed {
+		if !v.Presumed || a.heard.answeredFor(l.Held) {
 			return a.refuse(l, nil, a.Pool.refuseRepeat(l.Held, a.Wanted), rivals)
 		}
 		ended = append(ended, takeOver(l.Held, v))
@@ -116,7 +131,7 @@ func (a Add) decideAfterLook(l Ledger) Decision {
 		grants, refusal := a.Pool.Pick(a.request(l), func(addr netip.Addr) bool {
 			inFolder := l.Leased(addr) || l.Recorded(addr)
 			anothers := inFolder && !slices.Contains(ours, addr)
-			return anothers || a.hasRival(l, rivals, addr)
+			return anothers || a.hasRival(l, rivals, addr) || a.heard.answered(addr)
 		})
 		if refusal == nil {
 			return a.take(l, grants, ended)
@@ -133,7 +148,7 @@ func (a Add) decideAfterLook(l Ledger) Decision {
 func (a Add) lastResort(l Ledger, r *Refusal, usable func(netip.Addr) bool) (oldest Change, found bool) {
 	for _, lease := range l.Leases {
 		addrs := only(lease.Addrs, func(addr netip.Addr) bool { return a.inTheWay(r, addr) && usable(addr) })
-		if len(addrs) == 0 {
+		if len(addrs) == 0 || a.heard.answeredFor(lease) {
 			continue
 		}
 		older := !found || lease.Since.Before(oldest.Lease.Since)
@@ -166,7 +181,7 @@ func (a Add) mayRequest(addr netip.Addr) bool { return a.Pool.grants(addr, a.Lea
 func (a Add) request(l Ledger) Request {
 	return Request{
 		Wanted: slices.Concat(a.Wanted, only(a.Stamped, a.mayRequest)), Earlier: slices.Concat(a.earlier, a.Stamped),
-		Cursors: l.Cursors, Latest: l.Latest, PodNamespace: a.Lease.podNamespace(),
+		Cursors: l.Cursors, Latest: l.Latest, PodNamespace: a.Lease.podNamespace(), Past: l.Past,
 	}
 }
 
@@ -205,7 +220,7 @@ func (a Add) take(l Ledger, grants []Grant, ended []Change) Decision {
 		lease.Reserved, lease.OfSandbox = true, false
 	}
 	fresh := only(granted, notAmong(slices.Concat(held.Addrs, a.Stamped)))
-	return Decision{Step: Take, Next: a, Grants: grants, Lease: lease, Ended: ended, Fresh: fresh, Latest: a.Pool.movedTo(l.Latest, grants)}
+	return a.probed(l, Decision{Step: Take, Next: a, Grants: grants, Lease: lease, Ended: ended, Fresh: fresh, Latest: a.Pool.movedTo(l.Latest, grants)})
 }
 
 // waits are the pauses of an ADD that may not have to refuse after all.
@@ -229,16 +244,21 @@ func (a Add) refuse(l Ledger, grants []Grant, r *Refusal, rivals map[netip.Addr]
 		}
 	}
 	if a.waits < a.patience(l.Judge, leases, others) {
-		pause := waits[a.waits]
-		a.waits, a.mustLook = a.waits+1, true
-		return Decision{Step: Wait, Next: a, Pause: pause}
+		return a.wait()
 	}
 	if r.Cause == Full {
 		r.Detail = clauses(explainFull(l.Judge, leases, len(others)), a.Pool.explainRanges(r.Set, a.Lease.podNamespace()))
-	} else {
+	} else if !a.heard.answered(r.Addr) || len(leases) > 0 {
 		r.Detail = a.explainHolder(l.Judge, r.Addr, leases, others)
 	}
+	r.Detail = clauses(r.Detail, a.explainAnswers(r))
 	return Decision{Step: Refuse, Refusal: r, Grants: grants}
+}
+
+func (a Add) wait() Decision {
+	pause := waits[a.waits]
+	a.waits, a.mustLook = a.waits+1, true
+	return Decision{Step: Wait, Next: a, Pause: pause}
 }
 
 // patience returns how often to wait for what is in the way.

@@ -37,6 +37,7 @@ const (
 	Full        Cause = "full"
 	Unavailable Cause = "unavailable"
 	Duplicate   Cause = "duplicate"
+	Proxied     Cause = "proxied" // a neighbour answers every probe
 )
 
 // A Change is one step of a plan, or of the history.

@@ -12,7 +12,7 @@ type Grant struct {
 	Addr    netip.Addr
 	Subnet  netip.Prefix
 	Gateway netip.Addr // zero if there is none
-	Again   bool       // round-robin does not move: the attachment had it before, or it is request-only
+	Again   bool       // round-robin does not move: its tenant had it before, or it is request-only
 }
 
 // A Request is what an ADD asks of a pool.
@@ -23,13 +23,14 @@ type Request struct {
 
 	PodNamespace string       // empty if the pod is in none
 	Latest       []netip.Addr // see [Ledger]
+	Past         Past
 }
 
 // A Refusal is an ADD that the pool's state does not allow. It reads as host-local's does.
 type Refusal struct {
-	Cause  Cause // Full, Unavailable or Duplicate
+	Cause  Cause // Full, Unavailable, Duplicate or Proxied
 	Set    int
-	Addr   netip.Addr // the address in the way, unless the set is Full
+	Addr   netip.Addr // the address in the way, unless the set is Full or Proxied
 	Detail string     // what host-local would not have said
 	words  string
 }
@@ -47,6 +48,7 @@ func (r *Refusal) Error() string {
 // earlier sets would have granted.
 func (p Pool) Pick(req Request, taken func(netip.Addr) bool) ([]Grant, *Refusal) {
 	grants := make([]Grant, 0, len(p.Sets))
+	req.Earlier = slices.Concat(req.Earlier, req.Past.kept(p.Rules))
 	for i := range p.Sets {
 		addr, refusal := p.pickFrom(i, req, taken)
 		if refusal != nil {
@@ -72,9 +74,17 @@ func (p Pool) pickFrom(set int, req Request, taken func(netip.Addr) bool) (netip
 		}
 	}
 	ranges := p.rangesFor(set, req.PodNamespace)
+	var deferred []Memory
 	for addr := range ranges.after(req.cursor(set, ranges), Merge(slices.Concat(p.Exclude, p.RequestOnly))) {
-		if !taken(addr) {
+		if m, why := req.Past.deferral(p.Rules, addr); why != "" {
+			deferred = append(deferred, m)
+		} else if !taken(addr) {
 			return addr, nil
+		}
+	}
+	for _, m := range req.Past.inTurn(deferred) {
+		if !taken(m.Addr) {
+			return m.Addr, nil
 		}
 	}
 	if len(ranges) == 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Rules are a pool's address policies. With the zero value it picks as host-local does.
@@ -13,6 +14,11 @@ type Rules struct {
 	// anywhere in a range's subnet.
 	RequestOnly Spans        `json:",omitzero"`
 	Dedicated   []Dedication `json:",omitzero"`
+
+	Sticky     time.Duration `json:",omitzero"` // for which a freed address is kept for its tenant
+	ReuseDelay time.Duration `json:",omitzero"` // for which it rests
+	Probe      time.Duration `json:",omitzero"` // for which a neighbour's answer is awaited
+	Wire       string        `json:",omitzero"` // the node's link on which to probe; empty if there is none
 }
 
 // A Dedication sets one of the pool's ranges aside for the pods of some
@@ -216,4 +222,19 @@ func (p Pool) explainRanges(set int, podNamespace string) string {
 		return "podNamespaces leaves no range for " + pods
 	}
 	return "podNamespaces leaves " + ranges.String() + " for " + pods
+}
+
+// Terms says in words who can have addr. It is empty if any pod can, or if the pool does not offer it.
+func (p Pool) Terms(addr netip.Addr) string {
+	if !p.Offers(addr) {
+		return ""
+	}
+	var onRequest, forPods string
+	if p.RequestOnly.Contains(addr) {
+		onRequest = "ipam.requestOnly keeps it for whoever requests it"
+	}
+	if _, r := p.RangeOf(addr); r.Contains(addr) && p.podNamespacesOf(r) != nil {
+		forPods = "podNamespaces keeps it for the pods of " + strings.Join(p.podNamespacesOf(r), ", ")
+	}
+	return clauses(onRequest, forPods)
 }

@@ -111,3 +111,19 @@ func (s Spans) Size() *big.Int {
 }
 
 func numberOf(addr netip.Addr) *big.Int { return new(big.Int).SetBytes(addr.AsSlice()) }
+
+// spread returns up to count of the set's addresses at even distances, or all if it has no more.
+func (s Spans) spread(count int64) (addrs []netip.Addr) {
+	stride := new(big.Int).Add(s.Size(), big.NewInt(count-1))
+	stride.Div(stride, big.NewInt(count))
+	offset := new(big.Int) // of the next address, from the start of the span
+	for _, span := range s {
+		size := Spans{span}.Size()
+		for ; offset.Cmp(size) < 0; offset.Add(offset, stride) {
+			addr, _ := netip.AddrFromSlice(new(big.Int).Add(numberOf(span.First), offset).FillBytes(span.First.AsSlice()))
+			addrs = append(addrs, addr)
+		}
+		offset.Sub(offset, size)
+	}
+	return addrs
+}

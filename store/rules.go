@@ -2,6 +2,7 @@ package store
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/host-ledger/host-ledger/ipam"
 )
@@ -13,6 +14,9 @@ const latestKind = 'o'
 const (
 	requestOnlyTag tag = iota
 	dedicationTag
+	stickyTag
+	reuseDelayTag
+	probeTag
 )
 
 // encodeRules returns nothing for the zero value.
@@ -27,7 +31,10 @@ func encodeRules(r ipam.Rules) (e encoder) {
 		}
 		e = e.field(dedicationTag, true, value)
 	}
-	return e
+	return e.
+		field(stickyTag, r.Sticky > 0, encoder{}.signed(int64(r.Sticky))).
+		field(reuseDelayTag, r.ReuseDelay > 0, encoder{}.signed(int64(r.ReuseDelay))).
+		field(probeTag, r.Probe > 0, encoder{}.signed(int64(r.Probe)).text(r.Wire))
 }
 
 func decodeRules(value decoder) (r ipam.Rules) {
@@ -37,9 +44,29 @@ func decodeRules(value decoder) (r ipam.Rules) {
 			r.RequestOnly = append(r.RequestOnly, ipam.Span{First: d.addr(), Last: d.addr()})
 		case dedicationTag:
 			r.Dedicated = append(r.Dedicated, ipam.Dedication{First: d.addr(), PodNamespaces: list(&d, d.text)})
+		case stickyTag:
+			r.Sticky = time.Duration(d.signed())
+		case reuseDelayTag:
+			r.ReuseDelay = time.Duration(d.signed())
+		case probeTag:
+			r.Probe, r.Wire = time.Duration(d.signed()), d.text()
 		}
 	}
 	return r
+}
+
+// storedRules returns those of the last ADD that knew of rules. It reads them once.
+func (tx *Tx) storedRules() ipam.Rules {
+	if tx.stored != nil {
+		return *tx.stored
+	}
+	tx.stored = new(ipam.Rules)
+	for t, d := range fields(tx.get(poolFactsKey())) {
+		if t == rulesTag {
+			*tx.stored = decodeRules(d)
+		}
+	}
+	return *tx.stored
 }
 
 // Latest returns what SetLatest last stored.

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/host-ledger/host-ledger/ipam"
 )
 
 var errReadOnly = errors.New("the store was opened read-only")
@@ -46,6 +48,11 @@ type Options struct {
 	// OnEvent, if set, is told of each event of the history once it has been
 	// committed. The lock is held meanwhile.
 	OnEvent func(Event)
+	// Rules say what to remember of the leases that end. If they need no
+	// memories, those that the ledger has from its last ADD apply.
+	Rules ipam.Rules
+	// Clock, if set, dates memories better than the wall clock alone.
+	Clock func() ipam.Moment
 }
 
 // OpenWith creates the folder if need be and takes its lock.

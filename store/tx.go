@@ -69,6 +69,10 @@ type Tx struct {
 	durable bool
 	grows   bool // it has stored a lease
 	frees   bool // it has ended one
+
+	stored      *ipam.Rules // nil until they are needed
+	moment      ipam.Moment // zero until it is needed
+	takenBefore uint64      // addresses, when it began
 }
 
 func (tx *Tx) load() {
@@ -76,6 +80,7 @@ func (tx *Tx) load() {
 	tx.bucket.FillPercent = 0.9 // most writes append to the history
 	tx.State = decodeState(tx.get(stateKey()))
 	tx.State.Nodes = decodeRoster(tx.get(rosterKey()))
+	tx.takenBefore = tx.State.Counts.taken()
 }
 
 func (tx *Tx) rollback() { _ = tx.bolt.Rollback() } // fails only if it is over already
@@ -160,7 +165,9 @@ func (tx *Tx) HasRanges() bool { return tx.get(poolKey()) != nil }
 // SetPool remembers a pool that has ranges, for callers that bring no config.
 func (tx *Tx) SetPool(p ipam.Pool) {
 	if len(p.Sets) > 0 {
+		tx.changeRules(p.Rules)
 		tx.putPool(p)
+		tx.stored = &p.Rules
 	}
 }
 
@@ -179,6 +186,7 @@ func (tx *Tx) Apply(c ipam.Change) {
 		counts.Releases = added(counts.Releases, c.Cause, tx.free(c.Lease.Addrs))
 	case ipam.Observe:
 		tx.take(c.Lease)
+		tx.rememberChange(c)
 		return
 	case ipam.Loss, ipam.Refused:
 		tx.note(c)
@@ -186,6 +194,7 @@ func (tx *Tx) Apply(c ipam.Change) {
 	default:
 		return
 	}
+	tx.rememberChange(c)
 	if c.Lease.Reserved {
 		tx.Durable()
 	}
@@ -270,6 +279,7 @@ func (tx *Tx) finish() bool {
 	if len(tx.writes) == 0 && !tx.touched {
 		return false
 	}
+	tx.forgetIfDue()
 	if tx.whole {
 		tx.dropOrphanFacts()
 	}

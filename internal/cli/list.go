@@ -24,7 +24,8 @@ type listing struct {
 }
 
 func (t *tool) listCommand() *cobra.Command {
-	return t.withScope(&cobra.Command{
+	var deferred bool
+	cmd := t.withScope(&cobra.Command{
 		Use:   "list [NETWORK...]",
 		Short: "List the leased addresses, with the verdict on each",
 		Long: `List every leased address with its holder, its state and, unless it is alive, why.
@@ -36,14 +37,19 @@ takes it over rather than fail.`,
 		Example: `  host-ledger list
   host-ledger list pods --json | jq -r '.[] | select(.state == "unknown") | .address'`,
 		ValidArgsFunction: t.completeNetworks,
-		Run:               t.run(t.list),
+		Run:               t.run(func(names []string) error { return t.list(names, deferred) }),
 	})
+	cmd.Flags().BoolVar(&deferred, "deferred", false, "list instead the addresses that sticky, reuseDelay or\nprobe has picked last")
+	return cmd
 }
 
-func (t *tool) list(names []string) error {
+func (t *tool) list(names []string, deferred bool) error {
 	networks, err := t.networks(names, hostLocalToo)
 	if err != nil {
 		return err
+	}
+	if deferred {
+		return t.printDeferrals(deferrals(t.surveyAll(networks)))
 	}
 	var all []listing
 	for _, h := range holdings(t.surveyAll(networks)) {
@@ -58,6 +64,9 @@ func (t *tool) list(names []string) error {
 
 func (h holding) listing() listing {
 	v := h.verdict()
+	if mac := h.answer(); mac != "" && v.Presumed {
+		v.Presumed, v.Reason = false, "no sandbox shows it, but the neighbour "+mac+" answered a probe for it"
+	}
 	return listing{h.Name, h.addr, ownerOf(*h.lease), v.State, v.Reason, v.Presumed, h.lease.Origin, h.lease.Since.UTC(), h.duplicates[h.addr]}
 }
 

@@ -30,6 +30,7 @@ type evidence struct {
 	BootID      string     `json:"bootID,omitempty"`
 	Record      *record    `json:"record"` // null if there is none
 	Seen        []sighting `json:"seen"`
+	Terms       string     `json:"terms,omitempty"` // on which the pool gives the address
 
 	thisBoot bool
 }
@@ -56,7 +57,9 @@ func (t *tool) showCommand() *cobra.Command {
 		Short: "Explain who holds an address, and the evidence",
 		Long: `Show who holds an address, since when, the verdict, and the evidence for it in the
 ledger, host-local's record and the kernel. CONTAINER is the sandbox's ID or the
-start of it; POD is namespace/name or the name alone. It changes nothing.`,
+start of it; POD is namespace/name or the name alone. It changes nothing.
+
+For an address that has no lease, it says why it is being kept, and for whom.`,
 		Example: `  host-ledger show 10.22.0.7
   host-ledger show 3f9c1a
   host-ledger show kube-system/coredns-5d78c9869d-x2x7q --json`,
@@ -75,10 +78,13 @@ func (t *tool) show(args []string) error {
 	for _, h := range bestFits(holdings(all), func(h holding) fit { return subject.fits(h.addr, ownerOf(*h.lease)) }) {
 		details = append(details, detail{h.listing(), h.evidence(paths)})
 	}
-	switch {
-	case len(details) == 0:
+	if len(details) == 0 {
+		if found := bestFits(deferrals(all), func(d deferral) fit { return subject.fits(d.Address, d.owner) }); len(found) > 0 {
+			return t.showDeferrals(found)
+		}
 		return notLeased(subject, all, paths)
-	case t.json:
+	}
+	if t.json {
 		return printArray(t, details)
 	}
 	for i, d := range details {
@@ -96,6 +102,11 @@ func notLeased(s subject, networks []*surveyed, paths map[ipam.NSID]string) erro
 			return fmt.Errorf("%s has no lease, but is %s", s, seen[0].words)
 		}
 	}
+	for _, n := range networks {
+		if terms := n.report.Pool.Terms(s.addr); terms != "" {
+			return fmt.Errorf("%s has no lease; on %s, %s", s, n.Name, terms)
+		}
+	}
 	return fmt.Errorf("no lease matches %s; history shows earlier ones", s)
 }
 
@@ -105,6 +116,7 @@ func (h holding) evidence(paths map[ipam.NSID]string) evidence {
 		InLedger:    slices.ContainsFunc(h.snapshot.Leases, func(l ipam.Lease) bool { return l.Holds(h.addr) }),
 		Reservation: h.lease.Reserved, Netns: was.Path, Stamped: was.Stamped, BootID: was.Node.Boot,
 		Seen: h.sightings(h.addr, paths), thisBoot: was.Node.Boot == h.report.View.Node.Boot,
+		Terms: h.report.Pool.Terms(h.addr),
 	}
 	if was.NSID != ipam.NoNSID {
 		e.NSID = &was.NSID
@@ -140,6 +152,9 @@ func (t *tool) printDetail(d detail) {
 	}
 	if len(d.Evidence.Seen) == 0 {
 		field("Kernel", "not seen on any interface or in any stamp")
+	}
+	if d.Evidence.Terms != "" {
+		field("Policy", d.Evidence.Terms)
 	}
 	if d.duplicate {
 		t.printWrapped("Warning    ", 11, d.remark())

@@ -40,6 +40,10 @@ type setStatus struct {
 	Other    int      `json:"other"`
 	Free     *big.Int `json:"free"`
 
+	Kept     int `json:"kept,omitempty"`     // of the free
+	Resting  int `json:"resting,omitempty"`  // of the free
+	Answered int `json:"answered,omitempty"` // of the other
+
 	PodNamespaces []string    `json:"podNamespaces,omitempty"` // of a portion
 	Portions      []setStatus `json:"portions,omitempty"`
 	RequestOnly   *setStatus  `json:"requestOnly,omitempty"`
@@ -58,7 +62,7 @@ func (t *tool) statusCommand() *cobra.Command {
   alive     held by a live sandbox
   unknown   leased, with no proof either way; list says why, and release ends one
   dead      leased to a sandbox that is gone; gc, or an ADD that needs room, frees them
-  other     not leased, but in use by the node or another network
+  other     not leased, but in use by the node, another network or a neighbour
   free      left for new pods
 
 Below a set are the parts that podNamespaces divides it into, and its requestOnly
@@ -117,6 +121,7 @@ func setStatusOf(u network.Usage) setStatus {
 	s := setStatus{
 		Ranges: u.Ranges(), Capacity: u.Capacity, Alive: u.Leased[ipam.Alive], Unknown: u.Leased[ipam.Unknown], Dead: u.Leased[ipam.Dead],
 		Other: u.Other, Free: u.Free, PodNamespaces: u.PodNamespaces,
+		Kept: u.Deferred[ipam.Kept], Resting: u.Deferred[ipam.Resting], Answered: u.Deferred[ipam.Answered],
 		share: u.Share(), full: u.Exhaustible() && u.Free.Sign() == 0, pods: u.Pods(),
 	}
 	for _, portion := range u.Portions {
@@ -177,16 +182,7 @@ func (s networkStatus) notes() (notes []string) {
 		notes = append(notes, "no config or ledger gives its ranges; host-ledger learns them from its first ADD")
 	}
 	for _, set := range s.RangeSets {
-		const advice = "; list shows the holders, and doctor what to do"
-		if set.full {
-			notes = append(notes, set.Ranges+" is full"+advice)
-			continue
-		}
-		for _, portion := range set.Portions {
-			if portion.full {
-				notes = append(notes, portion.Ranges+" is full, which is all for "+portion.pods+advice)
-			}
-		}
+		notes = append(notes, set.notes()...)
 	}
 	if s.Duplicates > 0 {
 		notes = append(notes, fmt.Sprintf("addresses in more than one namespace: %d; doctor names them", s.Duplicates))
@@ -199,6 +195,25 @@ func (s networkStatus) notes() (notes []string) {
 	}
 	if !s.LastRebuild.IsZero() {
 		notes = append(notes, fmt.Sprintf("rebuilt %s: %s", when(s.LastRebuild), s.RebuildReason))
+	}
+	return notes
+}
+
+func (s setStatus) notes() (notes []string) {
+	const advice = "; list shows the holders, and doctor what to do"
+	if s.full {
+		notes = append(notes, s.Ranges+" is full"+advice)
+	}
+	for _, portion := range s.Portions {
+		if portion.full && !s.full {
+			notes = append(notes, portion.Ranges+" is full, which is all for "+portion.pods+advice)
+		}
+	}
+	if s.Kept+s.Resting > 0 {
+		notes = append(notes, fmt.Sprintf("%s: of the free, %d kept and %d resting; list --deferred shows them", s.Ranges, s.Kept, s.Resting))
+	}
+	if s.Answered > 0 {
+		notes = append(notes, fmt.Sprintf("%s: of the other, %d answered for by neighbours; list --deferred shows them", s.Ranges, s.Answered))
 	}
 	return notes
 }

@@ -35,6 +35,7 @@ const (
 	Unprotected     Check = "unprotected"
 	OutOfStep       Check = "out-of-step"
 	NearlyFull      Check = "nearly-full"
+	NoWire          Check = "no-wire"
 )
 
 // A Finding is one thing that is wrong. Its texts may quote other people's, unescaped.

@@ -83,7 +83,7 @@ func examine(inv *inventory.Inventory, n inventory.Network) (all findings, err e
 		return nil, err
 	}
 	e := examination{s, inv, s.Preview(ipam.Policy{KeepAll: true}), s.Judge.Diagnose(s.Leases, s.Records), sync.OnceValue(kernel.Locate)}
-	for _, check := range []func() Finding{e.view, e.ledger, e.duplicates, e.unleased, e.leaks, e.suspectedLeaks, e.unprotected, e.sharing, e.agreement, e.room} {
+	for _, check := range []func() Finding{e.view, e.ledger, e.duplicates, e.unleased, e.leaks, e.suspectedLeaks, e.unprotected, e.sharing, e.agreement, e.room, e.wire} {
 		f := check()
 		f.Network = n.Name
 		all.add(f)

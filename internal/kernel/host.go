@@ -161,3 +161,12 @@ func bootTime(now time.Time) time.Time {
 	}
 	return now.Add(-time.Duration(uptime.Nano())).Round(0)
 }
+
+// Now reads the wall clock and the boot's.
+func (h *Host) Now() ipam.Moment {
+	var uptime unix.Timespec
+	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
+		return ipam.Moment{Wall: time.Now().Round(0)}
+	}
+	return ipam.Moment{Wall: time.Now().Round(0), Boot: h.Node.Boot, Uptime: time.Duration(uptime.Nano())}
+}

@@ -54,7 +54,7 @@ func Gather(version string, notInEffect []doctor.Finding, readings []Reading) []
 		if r.Snapshot == nil {
 			continue
 		}
-		g.addUsage(r.Report.Usage(r.Name))
+		g.addUsage(r.Report.Usage(r.Name), r.Report.Pool.Rules)
 		g.addHealth(r)
 		if r.Snapshot.LedgerErr == nil {
 			g.addState(r.Snapshot.State)
@@ -69,7 +69,7 @@ type gatherer struct {
 	network  []string // the names and values of the labels that every sample gets
 }
 
-func (g *gatherer) addUsage(usage []network.Usage) {
+func (g *gatherer) addUsage(usage []network.Usage, rules ipam.Rules) {
 	for i, u := range usage {
 		set := "none"
 		if u.Set != nil {
@@ -77,7 +77,7 @@ func (g *gatherer) addUsage(usage []network.Usage) {
 			g.gauge("capacity_addresses", "Addresses that the range set can hand out.", float(u.Capacity), "range_set", set)
 			g.gauge("free_addresses", "Addresses that are neither leased nor in use.", float(u.Free), "range_set", set)
 			g.gauge("presumed_addresses", "Leased addresses that an ADD would take over rather than fail.", float64(u.Presumed), "range_set", set)
-			g.addParts(u, set)
+			g.addPolicies(u, set, rules)
 		}
 		for _, state := range []ipam.State{ipam.Alive, ipam.Unknown, ipam.Dead} {
 			leased := u.Leased[state]
@@ -89,8 +89,13 @@ func (g *gatherer) addUsage(usage []network.Usage) {
 	}
 }
 
-// addParts adds what a set has only under an address policy.
-func (g *gatherer) addParts(u network.Usage, set string) {
+// addPolicies adds what a set has only under an address policy.
+func (g *gatherer) addPolicies(u network.Usage, set string, rules ipam.Rules) {
+	if rules.Remembers() {
+		for _, why := range []ipam.Deferral{ipam.Kept, ipam.Resting, ipam.Answered} {
+			g.gauge("deferred_addresses", "Addresses with no lease that are picked last, by reason.", float64(u.Deferred[why]), "range_set", set, "reason", string(why))
+		}
+	}
 	if part := u.RequestOnly; part != nil {
 		g.gauge("request_only_capacity_addresses", "Addresses that are handed out only on request.", float(part.Capacity), "range_set", set)
 		g.gauge("request_only_free_addresses", "Request-only addresses that are neither leased nor in use.", float(part.Free), "range_set", set)
@@ -117,7 +122,7 @@ func (g *gatherer) addState(s store.State) {
 	for _, cause := range []ipam.Cause{ipam.Deleted, ipam.Reclaimed, ipam.Unlisted, ipam.Expired, ipam.Manual, ipam.Superseded, ipam.Withdrawn, ipam.Presumed} {
 		g.counter("releases_total", "Addresses released, by reason.", c.Releases[cause], "reason", string(cause))
 	}
-	for _, cause := range []ipam.Cause{ipam.Full, ipam.Unavailable, ipam.Duplicate} {
+	for _, cause := range []ipam.Cause{ipam.Full, ipam.Unavailable, ipam.Duplicate, ipam.Proxied} {
 		g.counter("refusals_total", "ADDs refused, by reason.", c.Refusals[cause], "reason", string(cause))
 	}
 	g.counter("recoveries_total", recovered, c.Imports, "source", "record")

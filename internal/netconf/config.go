@@ -62,6 +62,9 @@ type document struct {
 	IPAM             *ipamKeys       `json:"ipam"`
 	Type             hint            `json:"type"`
 	Bridge           hint            `json:"bridge"`
+	VLAN             hintNumber      `json:"vlan"`
+	Master           hint            `json:"master"`
+	LinkInContainer  hintFlag        `json:"linkInContainer"`
 	IsGateway        hintFlag        `json:"isGateway"`
 	IsDefaultGateway hintFlag        `json:"isDefaultGateway"`
 	Capabilities     json.RawMessage `json:"capabilities"`
@@ -92,6 +95,14 @@ type hintFlag bool
 
 func (h *hintFlag) UnmarshalJSON(data []byte) error {
 	*h = string(data) == "true"
+	return nil
+}
+
+// A hintNumber is to a number what a hint is to a text.
+type hintNumber int
+
+func (h *hintNumber) UnmarshalJSON(data []byte) error {
+	_ = json.Unmarshal(data, (*int)(h)) // any other value says nothing
 	return nil
 }
 
@@ -188,6 +199,9 @@ func (d *Document) Location() (Config, error) {
 	}
 	if check := ipam.LiveCheck(keys.LiveCheck); check == ipam.CheckNetwork || check == ipam.CheckOff {
 		c.Pool.LiveCheck = check
+	}
+	if c.Pool.Rules, _ = keys.durations(); c.Pool.Probe > 0 {
+		c.Pool.Wire = d.wire()
 	}
 	c.Unsynced = keys.Sync == "reservations"
 	return c, d.CheckName()

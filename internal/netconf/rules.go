@@ -1,9 +1,11 @@
 package netconf
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/host-ledger/host-ledger/ipam"
 )
@@ -11,10 +13,53 @@ import (
 // ruleKeys are the address policies that belong to no one range.
 type ruleKeys struct {
 	RequestOnly json.RawMessage `json:"requestOnly"`
+	Sticky      string          `json:"sticky"`
+	ReuseDelay  string          `json:"reuseDelay"`
+	Probe       string          `json:"probe"`
+}
+
+const (
+	longestMemory = 10 * 365 * 24 * time.Hour
+	longestProbe  = 5 * time.Second // an ADD may have to wait for several
+)
+
+// durations returns the rules that a DEL needs too. It leaves out those that are wrong, and reports the first.
+func (k ruleKeys) durations() (r ipam.Rules, err error) {
+	parse := func(key, text, example string, longest time.Duration) time.Duration {
+		if text == "" {
+			return 0
+		}
+		d, parseErr := time.ParseDuration(text)
+		if parseErr != nil || d < 0 || d > longest {
+			err = cmp.Or(err, invalid("ipam.%s must be a duration such as %q, up to %s, not %s", key, example, strings.TrimSuffix(longest.String(), "0m0s"), Quote(text)))
+			return 0
+		}
+		return d
+	}
+	r.Sticky = parse("sticky", k.Sticky, "24h", longestMemory)
+	r.ReuseDelay = parse("reuseDelay", k.ReuseDelay, "30s", longestMemory)
+	r.Probe = parse("probe", k.Probe, "100ms", longestProbe)
+	return r, err
+}
+
+// wire returns the node's link that the pods' neighbours can be asked on, or
+// nothing. A probe from the node would not reach those on a VLAN of the bridge.
+func (d *Document) wire() string {
+	if d.doc.Type == "bridge" && d.doc.VLAN == 0 {
+		return d.wiring().Bridge
+	}
+	onMaster := d.doc.Type == "macvlan" || d.doc.Type == "ipvlan"
+	if onMaster && !bool(d.doc.LinkInContainer) {
+		return Clip(cmp.Or(string(d.doc.Master), ipam.DefaultRoute))
+	}
+	return ""
 }
 
 // completePool adds the ranges, and the rules by which their addresses are given.
 func (d *Document) completePool(pool *ipam.Pool) error {
+	if _, err := d.doc.IPAM.durations(); err != nil {
+		return err
+	}
 	drafts, err := d.drafts()
 	if err != nil {
 		return err
@@ -99,14 +144,15 @@ func parsePodNamespaces(key string, raw json.RawMessage) ([]string, error) {
 		return nil, invalid("%s is empty; leave it out for a range that any pod can draw from", key)
 	}
 	for i, name := range names {
-		if !isDNSLabel(name) {
+		if !IsPodNamespace(name) {
 			return nil, invalid("%s[%d] must be the name of a Kubernetes namespace, not %s", key, i, Quote(name))
 		}
 	}
 	return names, err
 }
 
-func isDNSLabel(name string) bool {
+// IsPodNamespace reports whether Kubernetes allows name for a namespace.
+func IsPodNamespace(name string) bool {
 	const longest = 63
 	wellSpelt := strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == "" && strings.Trim(name, "-") == name
 	return wellSpelt && name != "" && len(name) <= longest

@@ -27,6 +27,7 @@ type AddRequest struct {
 	Pod       string
 	Wanted    []netip.Addr
 	AllowNode bool // the node's own namespace makes a reservation, not an error
+	Reserve   bool // it is a reservation, whatever its name
 }
 
 // Add leases one address from each range set. It answers only once the kernel
@@ -66,6 +67,8 @@ func (c *call) add(add ipam.Add) ([]ipam.Grant, error) {
 			return nil, t.Refusal
 		case t.Step == ipam.Wait:
 			time.Sleep(t.Pause)
+		case t.Step == ipam.Probe:
+			t.probe()
 		case time.Now().After(deadline):
 			return nil, fmt.Errorf("%w until lockTimeout ran out: %s", ErrContended, t.Why)
 		}
@@ -81,7 +84,7 @@ func (c *call) prepare(req AddRequest) (ipam.Add, error) {
 		return ipam.Add{}, ErrOwnNamespace
 	}
 	signs := c.signs()
-	signs.Marked = isNode
+	signs.Marked = isNode || req.Reserve
 	signs.Interface = signs.Interface || c.Pool.Wiring.CallsIPAMFirst()
 	lease := signs.Decided(ipam.Lease{Owner: c.Owner, Pod: req.Pod, Origin: ipam.Allocated, Evidence: ipam.Evidence{NSID: ipam.NoNSID}})
 	ev := &lease.Evidence
@@ -206,6 +209,13 @@ func (t *turn) ask(st *store.Store, tx *store.Tx, add ipam.Add, behind bool, rep
 	if len(t.Pool.Dedicated) > 0 {
 		l.Latest = tx.Latest()
 	}
+	if t.Pool.Remembers() {
+		tx.Remember(add.Heard()...)
+		l.Past = tx.Past(add.Lease.Tenant())
+	}
+	if t.Pool.Sticky > 0 && !tx.KnowsTenants() {
+		l.Behind = true
+	}
 	if report != nil {
 		l.Judge, l.Leases = report.Judge, report.Leases
 	}
@@ -222,7 +232,7 @@ func (t *turn) take(st *store.Store, tx *store.Tx) error {
 	}
 	t.Lease.Evidence.Stamped, t.Lease.Evidence.Spilled = t.stamp(t.Lease.Addrs)
 	t.startScan()
-	tx.Apply(ipam.Change{Action: ipam.Allocate, Lease: t.Lease})
+	tx.Apply(ipam.Change{Action: ipam.Allocate, Lease: t.Lease, Reason: t.Why})
 	tx.SetPool(t.Pool)
 	tx.SetLatest(t.Latest)
 	return nil

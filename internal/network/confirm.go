@@ -55,6 +55,9 @@ func (t *turn) confirm(failure error) error {
 		time.Sleep(t.Pause)
 		t.startScan()
 	}
+	if t.Step == ipam.Answer {
+		t.probe()
+	}
 	if t.abandoned() {
 		return ErrAbandoned
 	}

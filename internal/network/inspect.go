@@ -23,6 +23,9 @@ type Snapshot struct {
 	Records   []ipam.Record
 	View      *ipam.View
 	Judge     *ipam.Judge
+
+	memories []ipam.Memory // a pass has no need of them
+	now      ipam.Moment
 }
 
 func (s *Snapshot) copyLedger(tx *store.Tx) {
@@ -35,7 +38,7 @@ func (s *Snapshot) Preview(policy ipam.Policy) *Report {
 	if loss, found := s.lossIn(plan); found {
 		plan.Changes = slices.Insert(plan.Changes, 0, loss)
 	}
-	return &Report{Plan: plan, Pool: s.Pool, View: s.View, Judge: s.Judge}
+	return &Report{Plan: plan, Pool: s.Pool, View: s.View, Judge: s.Judge, Deferred: s.deferred(plan.Leases)}
 }
 
 // Inspect takes a snapshot. It changes no file, and holds the lock only while
@@ -69,6 +72,7 @@ func (c *call) copyState(s *Snapshot) error {
 	defer st.Close()
 	err = st.Transact(func(tx *store.Tx) error {
 		s.copyLedger(tx)
+		s.memories, s.now = tx.Memories(), c.host.Now()
 		return nil
 	})
 	if needsLedger(err) {

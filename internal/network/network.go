@@ -196,6 +196,7 @@ func (c *call) unfamiliar(state store.State) bool {
 func (c *call) open(readOnly bool) (*store.Store, error) {
 	return store.OpenWith(c.Dir(), store.Options{
 		ReadOnly: readOnly, Unsynced: c.Unsynced, Patience: c.LockTimeout, Gone: c.Gone, OnProgress: c.OnProgress, OnEvent: c.listener(),
+		Rules: c.Pool.Rules, Clock: c.host.Now,
 	})
 }
 

@@ -18,6 +18,8 @@ type Report struct {
 	Pool  ipam.Pool
 	View  *ipam.View
 	Judge *ipam.Judge
+	// Deferred is by address. Only the preview of an inspection has it.
+	Deferred []Deferred
 
 	repairs repairs
 }

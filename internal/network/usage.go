@@ -22,7 +22,9 @@ type Usage struct {
 	Capacity, Free *big.Int // of addresses that can be picked
 	Leased         map[ipam.State]int
 	Presumed       int // of the unknown, those that an ADD would take over
-	Other          int // not leased, but in use by the node or another network
+	Other          int // not leased, but in use by the node, another network or a neighbour
+	// Deferred counts those that are picked last. The answered are among Other, and the rest among Free.
+	Deferred map[ipam.Deferral]int
 
 	RequestOnly   *Usage   // the set's other addresses, if it has any
 	Portions      []Usage  // these addresses again, by who draws from them, if the set has podNamespaces
@@ -94,9 +96,10 @@ func (r *Report) Usage(network string) (usage []Usage) {
 	return usage
 }
 
-// A use is what keeps an address from being free.
+// A use is what there is to know of an address that is not simply free.
 type use struct {
-	verdict ipam.Verdict // zero unless it is leased
+	verdict  ipam.Verdict // zero unless it is leased
+	deferral ipam.Deferral
 }
 
 func (r *Report) uses(network string) map[netip.Addr]use {
@@ -110,12 +113,20 @@ func (r *Report) uses(network string) map[netip.Addr]use {
 			uses[addr] = use{verdict: v}
 		}
 	}
+	for _, d := range r.Deferred {
+		if u, inUse := uses[d.Addr]; inUse {
+			u.verdict.Presumed = false // a lease that a neighbour answers for is not taken over
+			uses[d.Addr] = u
+		} else {
+			uses[d.Addr] = use{deferral: d.Why}
+		}
+	}
 	return uses
 }
 
 // tally counts the addresses that are offered, and the leases of those that belong to the same row.
 func tally(uses map[netip.Addr]use, set ipam.RangeSet, offered ipam.Spans, belongs func(netip.Addr) bool) Usage {
-	u := Usage{Set: set, Capacity: offered.Size(), Leased: map[ipam.State]int{}}
+	u := Usage{Set: set, Capacity: offered.Size(), Leased: map[ipam.State]int{}, Deferred: map[ipam.Deferral]int{}}
 	var taken int64
 	for addr, use := range uses {
 		leased := use.verdict.State != ""
@@ -123,6 +134,12 @@ func tally(uses map[netip.Addr]use, set ipam.RangeSet, offered ipam.Spans, belon
 			u.Leased[use.verdict.State]++
 		}
 		if !offered.Contains(addr) {
+			continue
+		}
+		if use.deferral != "" {
+			u.Deferred[use.deferral]++
+		}
+		if use.deferral == ipam.Kept || use.deferral == ipam.Resting {
 			continue
 		}
 		taken++

@@ -159,6 +159,10 @@ func TestAWrongPolicyIsNamedAndNothingIsWritten(t *testing.T) {
 			{`{"ipam": {"ranges": [[{"subnet": "10.0.0.0/24", "gateway": "10.0.0.1", "noGateway": true}]]}}`, "noGateway"},
 			{`{"type": "bridge", "isGateway": true, "ipam": {"noGateway": true}}`, "noGateway"},
 			{`{"type": "ptp", "ipam": {"noGateway": true}}`, "noGateway"},
+			{`{"ipam": {"sticky": "1d"}}`, "ipam.sticky"},
+			{`{"ipam": {"sticky": "-1h"}}`, "ipam.sticky"},
+			{`{"ipam": {"reuseDelay": "30"}}`, "ipam.reuseDelay"},
+			{`{"ipam": {"probe": "1m"}}`, "ipam.probe"},
 			{`{"ipam": {"podNamespaces": ["billing"]}}`, "ipam.podNamespaces"},
 			{`{"ipam": {"ranges": [[{"subnet": "10.0.0.0/24", "podNamespaces": ["Billing"]}]]}}`, "ipam.ranges[0][0].podNamespaces[0]"},
 		} {
