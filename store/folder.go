@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,6 +46,13 @@ func (d folder) wrap(op, name string, err error) error {
 		return nil
 	}
 	return &fs.PathError{Op: op, Path: d.path(name), Err: err}
+}
+
+// date sets a file's modification time, where that is allowed.
+func (d folder) date(name string, when time.Time) {
+	if stamp, err := unix.TimeToTimespec(when); err == nil && !when.IsZero() {
+		_ = unix.UtimesNanoAt(d.fd, name, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW)
+	}
 }
 
 // openFD never blocks, whatever has been put in a file's place.
