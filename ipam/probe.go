@@ -12,7 +12,7 @@ import (
 // and yields it if a neighbour answers. Where it expects an answer, or would
 // have to end a presumed lease, it asks first and takes afterwards.
 
-// DefaultRoute, as a [Rules.Wire], stands for the link that has the node's
+// DefaultRoute is the [Rules.Wire] that stands for the link with the node's
 // default route. No link can have this name.
 const DefaultRoute = "default route"
 

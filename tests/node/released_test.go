@@ -94,6 +94,7 @@ func TestWithTheReleasedBuild(t *testing.T) {
 		"an agent's lease of its making is kept":    agentsLeaseFromTheReleasedBuild,
 		"its many attachments are stamped later":    releasedAttachmentsAreStamped,
 		"it reads the stamps on host-local's pods":  releasedReadsAPassesStamps,
+		"it serves a ledger that has had policies":  releasedServesAfterPolicies,
 		"it reads a ledger that has had take-overs": releasedReadsTakeOvers,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
@@ -43,6 +44,32 @@ func TestGVisor(t *testing.T) {
 		startGVisor(t, n, pod)
 		n.Wipe()
 		wantAddrs(t, "host-local, which repeats gVisor's address", net.MustAdd(newPod(n)), served.String())
+	})
+}
+
+// host-local leaves no stamp, and gVisor no address on the interface, so after a loss only the wire knows.
+func TestProbeHearsGVisor(t *testing.T) {
+	newMachine(t).boot("boot", func(t *testing.T, n *Node) {
+		net, pod := bridged(n, "pods", "10.0.1.0/29").WithSubnets("10.0.1.0/29", "fd00:1::/64"), n.Pod("gvisor")
+		served := net.WithIPAM(testnode.HostLocal).MustAdd(pod)
+		startGVisor(t, n, pod)
+
+		n.Wipe()
+		unprobed, first := net, newPod(n)
+		unprobed.Type = testnode.Direct
+		wantAddrs(t, "with no probe", unprobed.MustAdd(first), served.String())
+		unprobed.MustDel(first)
+
+		n.Wipe()
+		net.IPAM.Probe = "3s" // an emulated gVisor is slow
+		wantAddrs(t, "with a probe", net.MustAdd(newPod(n)), "10.0.1.3 fd00:1::3")
+		for _, addr := range served {
+			net.RuntimeConfig.IPs = []string{addr.String()}
+			if reply := net.IPAMCall(testnode.Add, newPod(n)).Run(); reply.Err == nil || !strings.Contains(reply.Err.Msg, "answers for "+addr.String()) {
+				t.Errorf("a request for gVisor's %s: %v", addr, reply.Output)
+			}
+			wantAnswer(t, addr)
+		}
 	})
 }
 
