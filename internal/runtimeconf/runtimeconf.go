@@ -3,6 +3,7 @@
 package runtimeconf
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -36,16 +37,21 @@ type root string
 
 func (r root) path(name string) string { return filepath.Join(string(r), name) }
 
-// runtimes lists each runtime's files; a later file overrides an earlier one.
-// The first runtime that has any, and uses CNI, is taken for the node's.
-// containerd comes after CRI-O because it is often installed only for Docker.
-func runtimes() [][]string {
-	return [][]string{
-		{"/var/lib/rancher/k3s/agent/etc/containerd/config.toml"},
-		{"/var/lib/rancher/rke2/agent/etc/containerd/config.toml"},
-		{"/etc/crio/crio.conf", "/etc/crio/crio.conf.d/*"},
-		{"/etc/containerd/config.toml"},
-		{"/usr/share/containers/containers.conf", "/etc/containers/containers.conf", "/etc/containers/containers.conf.d/*.conf"},
+type runtime struct {
+	bin   string   // its plugin folder if its config names none; podman searches several
+	files []string // a later one overrides an earlier one
+}
+
+// runtimes lists them in order. The first that has any of its files, and uses
+// CNI, is taken for the node's. containerd comes after CRI-O because it is often
+// installed only for Docker.
+func runtimes() []runtime {
+	return []runtime{
+		{DefaultBinDir, []string{"/var/lib/rancher/k3s/agent/etc/containerd/config.toml"}},
+		{DefaultBinDir, []string{"/var/lib/rancher/rke2/agent/etc/containerd/config.toml"}},
+		{DefaultBinDir, []string{"/etc/crio/crio.conf", "/etc/crio/crio.conf.d/*"}},
+		{DefaultBinDir, []string{"/etc/containerd/config.toml"}},
+		{"", []string{"/usr/share/containers/containers.conf", "/etc/containers/containers.conf", "/etc/containers/containers.conf.d/*.conf"}},
 	}
 }
 
@@ -61,25 +67,39 @@ func usualBinDirs() []string {
 }
 
 func (r root) find() (found Folders, err error) {
-	for _, files := range runtimes() {
+	var runtimesOwn string
+	for _, candidate := range runtimes() {
 		s := &settings{root: r}
-		err = s.read("/", files)
+		err = s.read("/", candidate.files)
 		if usesCNI := len(s.seen) > 0 && !s.noCNI; usesCNI || err != nil {
-			found = s.Folders
+			found, runtimesOwn = s.Folders, candidate.bin
 			break
 		}
 	}
 	if found.Bin == nil {
-		found.Bin = []string{slices.MaxFunc(usualBinDirs(), func(a, b string) int { return r.likelihood(a) - r.likelihood(b) })}
+		found.Bin = []string{r.guess(runtimesOwn)}
 	}
 	found.Conf = cmp.Or(found.Conf, confdir.Default)
 	return found, err
 }
 
+// guess takes the runtime's own default if the plugins are there, and otherwise the likeliest usual folder.
+func (r root) guess(runtimesOwn string) string {
+	if runtimesOwn != "" && r.has(runtimesOwn, confdir.HostLocal) {
+		return runtimesOwn
+	}
+	return slices.MaxFunc(usualBinDirs(), func(a, b string) int { return r.likelihood(a) - r.likelihood(b) })
+}
+
+func (r root) has(dir string, program confdir.IPAMType) bool {
+	_, err := os.Lstat(r.path(dir + "/" + string(program)))
+	return err == nil
+}
+
 // likelihood counts host-local above host-ledger, which may have been installed in the wrong folder.
 func (r root) likelihood(dir string) (score int) {
 	for name, weight := range map[confdir.IPAMType]int{confdir.HostLocal: 2, confdir.HostLedger: 1} {
-		if _, err := os.Lstat(r.path(dir + "/" + string(name))); err == nil {
+		if r.has(dir, name) {
 			score += weight
 		}
 	}
@@ -149,6 +169,7 @@ func (s *settings) readFile(path string) error {
 	if err != nil {
 		return err
 	}
+	text = bytes.TrimPrefix(text, []byte("\ufeff")) // CRI-O and podman read past a byte-order mark
 	var doc document
 	var malformed *toml.DecodeError
 	if err := toml.Unmarshal(text, &doc); errors.As(err, &malformed) {

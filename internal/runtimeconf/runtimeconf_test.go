@@ -47,6 +47,16 @@ func TestFind(t *testing.T) {
 		{"ours alone in the wrong folder", files{"usr/lib/cni/host-local": "", "opt/cni/bin/host-ledger": ""}, "{[/usr/lib/cni]  /etc/cni/net.d}"},
 
 		{"Debian's containerd", files{containerd: debian, "opt/cni/bin/host-local": ""}, "{[/usr/lib/cni] /etc/containerd/config.toml /etc/cni/net.d}"},
+		{
+			"containerd's default, and ours in the wrong folder",
+			files{containerd: "version = 2", "opt/cni/bin/host-local": "", "usr/lib/cni/host-local": "", "usr/lib/cni/host-ledger": ""}, byDefault,
+		},
+		{"a containerd whose default has no plugins", files{containerd: "version = 2", "usr/lib/cni/host-local": ""}, "{[/usr/lib/cni]  /etc/cni/net.d}"},
+		{
+			"podman's defaults, and ours in one of them",
+			files{"usr/share/containers/containers.conf": "", "opt/cni/bin/host-local": "", "usr/lib/cni/host-local": "", "usr/lib/cni/host-ledger": ""},
+			"{[/usr/lib/cni]  /etc/cni/net.d}",
+		},
 		{"containerd for Docker", files{containerd: "disabled_plugins = [\"cri\"]\n[plugins.cri.cni]\nbin_dir = '/x'"}, byDefault},
 		{"a key in a comment", files{containerd: "[plugins.cri.cni]\n# bin_dir = '/x'"}, byDefault},
 		{
@@ -76,6 +86,7 @@ func TestFind(t *testing.T) {
 			"podman", files{"etc/containers/containers.conf": "[network]\ncni_plugin_dirs = ['/a', {append = true}]"},
 			"{[/a] /etc/containers/containers.conf /etc/cni/net.d}",
 		},
+		{"a byte-order mark", files{"etc/crio/crio.conf": "\ufeffcrio.network.plugin_dirs = ['/a']"}, "{[/a] /etc/crio/crio.conf /etc/cni/net.d}"},
 		{"podman beside a containerd", files{containerd: "version = 2", "etc/containers/containers.conf": "network.cni_plugin_dirs = ['/a']"}, byDefault},
 		{"podman without CNI", files{"etc/containers/containers.conf": "[network]\nnetwork_backend = 'netavark'\nnetwork_config_dir = '/n'"}, byDefault},
 	}
