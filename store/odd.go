@@ -16,6 +16,7 @@ type OddEntry struct {
 	Path    string
 	Addr    netip.Addr // the address that it is named after and blocks, if any
 	Problem string     // in words, such as "it is a folder"
+	Err     error      // from reading it, if that failed
 }
 
 var (
@@ -45,7 +46,8 @@ func isAny(err error, causes ...unix.Errno) bool {
 }
 
 // oddEntry describes an entry that could not be read.
-func (s *Store) oddEntry(name string, addr netip.Addr, failure error) OddEntry {
+func (s *Store) oddEntry(name string, addr netip.Addr, err error) OddEntry {
+	failure := err
 	if pathErr := (*fs.PathError)(nil); errors.As(failure, &pathErr) {
 		failure = pathErr.Err
 	}
@@ -53,7 +55,7 @@ func (s *Store) oddEntry(name string, addr netip.Addr, failure error) OddEntry {
 	if st, err := s.dir.stat(name, unix.AT_SYMLINK_NOFOLLOW); err == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
 		problem = "it is " + kindOf(st)
 	}
-	return OddEntry{s.dir.path(name), addr, problem}
+	return OddEntry{s.dir.path(name), addr, problem, err}
 }
 
 func kindOf(st unix.Stat_t) string {
@@ -88,7 +90,7 @@ func OddEntries(dir string) ([]OddEntry, error) {
 	}
 	for _, r := range records {
 		if problem := s.pinned(r.Addr.String()); problem != "" {
-			odd = append(odd, OddEntry{s.dir.path(r.Addr.String()), r.Addr, problem})
+			odd = append(odd, OddEntry{Path: s.dir.path(r.Addr.String()), Addr: r.Addr, Problem: problem})
 		}
 	}
 	names, err := s.dir.list(".")

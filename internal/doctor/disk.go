@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/host-ledger/host-ledger/internal/inventory"
@@ -33,6 +34,9 @@ func checkEntries(n inventory.Network) Finding {
 		Check: OddEntry, Network: n.Name, Problem: "the network's folder has an entry that is not what its name says",
 		Remedy: "see what it is with ls -ld, and remove it. Calls work around it, but an address that it is named after is not handed out",
 	}
+	if os.Geteuid() != 0 {
+		return f // the running pods' records would all look odd, since only root may read them
+	}
 	odd, _ := store.OddEntries(n.Dir()) // a folder that cannot be read is a finding of its own
 	for _, entry := range odd {
 		f.Details = append(f.Details, entry.Path+": "+entry.Problem)
@@ -48,7 +52,12 @@ func checkSyncs(n inventory.Network) Finding {
 	if n.Unsynced {
 		return f
 	}
-	if took := syncTime(n); took >= slowSync {
+	took := syncTime(n)
+	if took >= slowSync { // a second look, since any disk has a busy moment
+		time.Sleep(settleTime)
+		took = min(took, syncTime(n))
+	}
+	if took >= slowSync {
 		f.Details = []string{fmt.Sprintf("a sync in %s takes at least %v, so the last of %d pods waits %v", n.DataDir,
 			took.Round(time.Millisecond), burstPods, (took * burstPods * syncsPerPod).Round(100*time.Millisecond))}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -26,6 +27,7 @@ type Snapshot struct {
 
 	memories []ipam.Memory // a pass has no need of them
 	now      ipam.Moment
+	odd      []store.OddEntry
 }
 
 func (s *Snapshot) copyLedger(tx *store.Tx) {
@@ -47,10 +49,24 @@ func (n Network) Inspect() (*Snapshot, error) {
 	c := n.begin()
 	defer c.end()
 	s, err := c.inspect()
+	if err == nil {
+		err = s.checkAccess()
+	}
 	if err != nil || s.Pool.LiveCheck == ipam.CheckOff {
 		return s, err
 	}
 	return s, c.host.ListNodeAddrs(s.View)
+}
+
+// checkAccess fails for a user who may not read the records, and would take the
+// network for empty. To root such a record is an odd entry, and is worked around.
+func (s *Snapshot) checkAccess() error {
+	for _, e := range s.odd {
+		if errors.Is(e.Err, fs.ErrPermission) && os.Geteuid() != 0 {
+			return e.Err
+		}
+	}
+	return nil
 }
 
 func (c *call) inspect() (*Snapshot, error) {
@@ -87,7 +103,7 @@ func (c *call) copyState(s *Snapshot) error {
 // address. It is not gone, and nothing shows that it names another.
 func (s *Snapshot) copyRecords(st *store.Store) error {
 	records, odd, err := st.Survey()
-	if s.Records = records; len(odd) == 0 {
+	if s.Records, s.odd = records, odd; len(odd) == 0 {
 		return err
 	}
 	isOdd := addrsOf(odd)

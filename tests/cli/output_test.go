@@ -29,9 +29,32 @@ func hostLedger(ts *testscript.TestScript, neg bool, args []string) {
 	if neg {
 		want = 1
 	}
-	if got := runTool(ts, args); got != want {
+	got := runTool(ts, args)
+	if stdout, stderr := ts.ReadFile("stdout"), ts.ReadFile("stderr"); slowDisk.MatchString(stdout) {
+		stdout, got = withoutSlowDisk(stdout, got)
+		_, _ = io.WriteString(ts.Stdout(), stdout)
+		_, _ = io.WriteString(ts.Stderr(), stderr)
+	}
+	if got != want {
 		ts.Fatalf("exit %d, want %d", got, want)
 	}
+}
+
+var slowDisk = regexp.MustCompile(`(?ms)^slow-disk on .*?\n\n`)
+
+// withoutSlowDisk returns doctor's text and exit code as they would be on a quick
+// disk. The machine's is not the tests' to choose; tests/busy has a disk of its own.
+func withoutSlowDisk(text string, exit int) (string, int) {
+	if !slowDisk.MatchString(text) {
+		return text, exit
+	}
+	text = slowDisk.ReplaceAllString(text, "")
+	left := strings.Count(text, "\n  remedy: ")
+	count := fmt.Sprint(left, " findings")
+	if left == 1 {
+		count = "1 finding"
+	}
+	return regexp.MustCompile(`(?m)^\d+ findings?`).ReplaceAllString(text, count), min(left, 1)
 }
 
 // misuse runs the tool, which must exit with 2 and print nothing on stdout.
@@ -74,7 +97,8 @@ func findings(ts *testscript.TestScript, _ bool, want []string) {
 		if f.Remedy == "" {
 			ts.Fatalf("%s has no remedy", f.Check)
 		}
-		if durable || f.Check != "volatile-data-dir" || slices.Contains(want, f.Check) {
+		ofTheMachine := f.Check == "slow-disk" || !durable && f.Check == "volatile-data-dir"
+		if !ofTheMachine || slices.Contains(want, f.Check) {
 			got = append(got, f.Check)
 		}
 	}

@@ -62,6 +62,7 @@ func wantQuiet(t *testing.T, n *testnode.Node) {
 	durable, err := condition("durable")
 	n.Must(err)
 	out := n.CLI("doctor")
+	out.Stdout, out.Exit = withoutSlowDisk(out.Stdout, out.Exit)
 	scratchInMemory := !durable && strings.Count(out.Stdout, "remedy:") == 1 && strings.Contains(out.Stdout, testnode.DefaultDataDir+" is ")
 	if out.Exit != 0 && !scratchInMemory {
 		t.Errorf("doctor: %v", out)
