@@ -46,6 +46,7 @@ func (t *tool) doctor(names []string) error {
 	if err != nil {
 		return err
 	}
+	t.warnOfGuess(inv)
 	networks := t.choose(inv, names, hostLocalToo)
 	path, err := t.existingPath()
 	t.fail(err)
@@ -67,12 +68,16 @@ func (t *tool) doctor(names []string) error {
 // switched is no finding, so nothing else would tell it from one that was.
 func (t *tool) announcePrograms(node doctor.Rollout, networks []inventory.Network) {
 	for _, n := range networks {
-		config, _ := node.Plugin(n.Name, n.DataDir)
+		config, configured := node.Plugin(n.Name, n.DataDir)
 		switch program := node.Programs.Called(config.IPAMType); {
+		case !configured && n.Managed:
+			t.warn("%s has no config in %s, and counts as host-ledger's", n.Name, node.ConfDir)
+		case !configured:
+			t.warn("%s has no config in %s, and counts as host-local's", n.Name, node.ConfDir)
 		case program.Ours:
 			t.warn("%s is on host-ledger (%s)", n.Name, program.Path)
 		case config.IPAMType == confdir.HostLocal:
-			t.warn("%s is on host-local, not host-ledger", n.Name)
+			t.warn("%s is on host-local, not host-ledger (%s)", n.Name, config.Path)
 		}
 	}
 }

@@ -125,8 +125,10 @@ func ownerlessRecord(n target, addr netip.Addr) change {
 func (d *departure) checkLeft(n target, report *network.Report) error {
 	inv := d.node.Inventory
 	for _, f := range inv.ConfigsCalling(confdir.HostLedger) {
-		if f.Name == n.Name {
-			return fmt.Errorf("it still uses host-ledger: change ipam.type in %s to host-local first", f.Path)
+		for _, p := range f.AllPlugins() {
+			if p.Config.Name == n.Name && p.IPAMType == confdir.HostLedger {
+				return fmt.Errorf("it still uses host-ledger: change ipam.type in %s to host-local first", p.Path)
+			}
 		}
 	}
 	if standIn := d.node.Programs.HostLocal; standIn.Ours {

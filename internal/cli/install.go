@@ -38,11 +38,26 @@ func (t *tool) install(asHostLocal bool) error {
 	if err != nil {
 		return err
 	}
-	changes, err := install.Install(path.Home(asHostLocal), program, asHostLocal)
-	if errors.Is(err, install.ErrNoHostLocal) {
-		err = fmt.Errorf("%w; name the folder that the runtime takes its plugins from with --bin-dir", err)
+	// The runtime may call a copy in each of its folders, so they are upgraded together.
+	home := path.Home(asHostLocal)
+	return t.inEachFolder(append([]string{home}, path.WithCopies()...), func(dir string) ([]install.Change, error) {
+		changes, err := install.Install(dir, program, asHostLocal && dir == home)
+		if errors.Is(err, install.ErrNoHostLocal) {
+			err = fmt.Errorf("%w; name the folder that the runtime takes its plugins from with --bin-dir", err)
+		}
+		return changes, err
+	})
+}
+
+func (t *tool) inEachFolder(dirs []string, edit func(dir string) ([]install.Change, error)) error {
+	var all []install.Change
+	for _, dir := range dirs {
+		changes, err := edit(dir)
+		if all = append(all, changes...); err != nil {
+			return errors.Join(err, t.printFileChanges(all))
+		}
 	}
-	return errors.Join(err, t.printFileChanges(changes))
+	return t.printFileChanges(all)
 }
 
 // printFileChanges prints the steps that were carried out, also when a later one failed.

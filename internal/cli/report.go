@@ -76,19 +76,20 @@ section, since other keys can hold credentials. What cannot be read is listed un
 }
 
 func (t *tool) report(names []string) error {
-	inv, err := t.scope.Take()
-	if err != nil {
-		return err
+	inv, unread := t.scope.Take()
+	if inv == nil {
+		return unread
 	}
 	networks := t.choose(inv, names, hostLocalToo)
 	if t.failed {
 		return nil
 	}
 	r := bugReport{
-		Time: time.Now().UTC(), Tool: t.build(), Kernel: describeKernel(), Configs: describeConfigs(inv.Files),
+		Time: time.Now().UTC(), Tool: t.build(), Kernel: describeKernel(), Configs: describeConfigs(inv.Configs()),
 		Networks: []networkStatus{}, Leases: []detail{}, History: []event{}, Findings: []doctor.Finding{}, Warnings: []string{},
 	}
 	t.collect, t.scope.lockTimeout = &r.Warnings, cmp.Or(t.scope.lockTimeout, stuckAfter)
+	t.fail(unread)
 	path, err := t.existingPath()
 	t.fail(err)
 	rollout := t.rollout(inv, path)
@@ -135,7 +136,7 @@ func describeConfigs(files []confdir.File) []configFile {
 	configs := make([]configFile, len(files))
 	for i, f := range files {
 		configs[i] = configFile{Path: f.Path, Network: f.Name, Error: textOf(f.Err)}
-		for _, p := range f.Plugins {
+		for _, p := range f.AllPlugins() {
 			configs[i].Plugins = append(configs[i].Plugins, configPlugin{p.Type, p.IPAM})
 		}
 	}

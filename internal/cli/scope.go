@@ -70,10 +70,14 @@ func (t *tool) networks(names []string, within reach) ([]target, error) {
 	return t.targets(inv, names, within), nil
 }
 
-func (t *tool) targets(inv *inventory.Inventory, names []string, within reach) []target {
+func (t *tool) warnOfGuess(inv *inventory.Inventory) {
 	if inv.RuntimeErr != nil {
 		t.warn("going by the configs in %s, since the runtime's config cannot be read: %v", inv.ConfDir, inv.RuntimeErr)
 	}
+}
+
+func (t *tool) targets(inv *inventory.Inventory, names []string, within reach) []target {
+	t.warnOfGuess(inv)
 	for _, f := range inv.Files {
 		asked := len(names) == 0 || slices.Contains(names, f.Name)
 		switch {

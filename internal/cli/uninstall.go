@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -41,32 +40,22 @@ func (t *tool) uninstall(force bool) error {
 	}
 	removed := path.Removes()
 	if force || len(removed) == 0 {
-		return t.inEachFolder(path, install.Uninstall)
+		return t.inEachFolder(path.Existing(), install.Uninstall)
 	}
 	inv, err := t.scope.Take()
 	if err != nil {
 		return err
 	}
+	t.warnOfGuess(inv)
 	if err := t.checkNoConfigCalls(inv, removed); err != nil {
 		return fmt.Errorf("%w; nothing was removed, and --force overrides this", err)
 	}
 	// Old pods must not keep new ones from going back to host-local.
 	if err := t.checkNoPodCalls(inv, removed); err != nil {
-		t.fail(t.inEachFolder(path, install.RestoreHostLocal))
+		t.fail(t.inEachFolder(path.Existing(), install.RestoreHostLocal))
 		return fmt.Errorf("%w; the plugin stays, and --force overrides this", err)
 	}
-	return t.inEachFolder(path, install.Uninstall)
-}
-
-func (t *tool) inEachFolder(path install.SearchPath, edit func(dir string) ([]install.Change, error)) error {
-	var all []install.Change
-	for _, dir := range path.Existing() {
-		changes, err := edit(dir)
-		if all = append(all, changes...); err != nil {
-			return errors.Join(err, t.printFileChanges(all))
-		}
-	}
-	return t.printFileChanges(all)
+	return t.inEachFolder(path.Existing(), install.Uninstall)
 }
 
 // checkNoConfigCalls names the configs that need one of the programs, and fails if there are any.
@@ -77,10 +66,17 @@ func (t *tool) checkNoConfigCalls(inv *inventory.Inventory, programs []confdir.I
 			t.warn("%s calls %s", f.Path, program)
 		}
 		if len(files) > 0 {
-			return fmt.Errorf("a config still needs %s: change its ipam.type first", program)
+			return fmt.Errorf("a config still needs %s%s", program, howToSpare(program))
 		}
 	}
 	return nil
+}
+
+func howToSpare(program confdir.IPAMType) string {
+	if program == confdir.HostLocal {
+		return ", and there is no original to put back: install the reference host-local first"
+	}
+	return ": change its ipam.type first"
 }
 
 // checkNoPodCalls does the same for the running pods' saved configs.

@@ -25,7 +25,9 @@ type File struct {
 	Name string // of the network
 	// Plugins holds the plugins whose IPAM is host-ledger or host-local.
 	Plugins []Plugin
-	// Calls holds the IPAM types of those, and of the configs that it carries for Multus.
+	// Carried holds the same of the other networks' configs that it carries for Multus.
+	Carried []Plugin
+	// Calls holds the IPAM types of both.
 	Calls []IPAMType
 	// Slips names the keys that look misspelt, and are ignored, with their files.
 	Slips []string
@@ -33,6 +35,9 @@ type File struct {
 	Err       error
 	Relevance Relevance
 }
+
+// AllPlugins returns the file's own plugins, and those that it carries.
+func (f File) AllPlugins() []Plugin { return slices.Concat(f.Plugins, f.Carried) }
 
 // Relevance says whether a file is about host-ledger or host-local. The config
 // folder is shared with other plugins, whose faults are not ours to fail on.
@@ -75,15 +80,18 @@ func readConfig(path string) File {
 		f.Err = f.describe(l)
 	}
 	if f.Err != nil {
-		f.Plugins, f.Calls = nil, nil
+		f.Plugins, f.Carried, f.Calls = nil, nil, nil
 	}
 	return f
 }
 
 // describe takes what is ours from a config that libcni would load.
 func (f *File) describe(l *loader) error {
+	if l.strayIPAM {
+		f.Slips = append(f.Slips, f.Path+`: "ipam" beside "plugins"; it belongs in one of them`)
+	}
 	for _, p := range l.plugins {
-		f.Calls = append(f.Calls, Calls(p.text)...)
+		f.Carried, f.Calls = append(f.Carried, p.carried()...), append(f.Calls, Calls(p.text)...)
 		for _, slip := range p.slips() {
 			f.Slips = append(f.Slips, p.path+": "+slip)
 		}

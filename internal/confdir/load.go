@@ -23,6 +23,7 @@ type loader struct {
 	name, version string // which libcni gives to each plugin
 	plugins       []plugin
 	relevance     Relevance // of the most relevant file read
+	strayIPAM     bool      // the list itself has an ipam section of ours, which no plugin gets
 }
 
 // An object is JSON as libcni holds it: keys are matched exactly, and of two
@@ -92,6 +93,7 @@ func (l *loader) takeList(path string, keys object) (err error) {
 			return err
 		}
 	}
+	l.strayIPAM = ipamTypeOf(keys).isOurs()
 	inlined, err := valueAt[[]any](keys, "plugins")
 	if inlined != nil && len(inlined) == 0 {
 		return errors.New("its list of plugins is empty")

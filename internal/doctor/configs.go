@@ -7,17 +7,19 @@ import (
 
 	"github.com/host-ledger/host-ledger/internal/confdir"
 	"github.com/host-ledger/host-ledger/internal/install"
+	"github.com/host-ledger/host-ledger/internal/inventory"
 	"github.com/host-ledger/host-ledger/ipam"
 )
 
-func checkConfigs(files []confdir.File, programs install.Survey) (all findings) {
+func checkConfigs(inv *inventory.Inventory, programs install.Survey) (all findings) {
+	files := inv.Files
 	invalid := Finding{
 		Check: InvalidConfig, Problem: "a network config cannot be used",
 		Remedy: "correct the file, or move it out of the folder",
 	}
 	unknown := Finding{
 		Check: UnknownKey, Problem: "a config has a key that is ignored",
-		Remedy: "correct the key's spelling, or remove it",
+		Remedy: "correct the key, or remove it",
 	}
 	for _, f := range files {
 		if f.Err != nil && f.Relevance != confdir.Irrelevant {
@@ -25,7 +27,7 @@ func checkConfigs(files []confdir.File, programs install.Survey) (all findings) 
 		}
 		unknown.Details = append(unknown.Details, f.Slips...)
 		for _, p := range f.Plugins {
-			if err := refusalOf(p); err != nil {
+			if err := refusalOf(p, inv.FlannelRanges(f.Name)); err != nil {
 				invalid.Details = append(invalid.Details, fmt.Sprintf("%s: %v", p.Path, err))
 			}
 		}
@@ -38,12 +40,17 @@ func checkConfigs(files []confdir.File, programs install.Survey) (all findings) 
 }
 
 // refusalOf returns the error that every ADD with the config would get.
-func refusalOf(p confdir.Plugin) error {
+func refusalOf(p confdir.Plugin, byFlannel []ipam.RangeSet) error {
 	switch {
 	case p.Err != nil:
 		return p.Err
 	case lacksRanges(p):
 		return errors.New("no IP ranges specified")
+	}
+	for _, added := range byFlannel {
+		if p.Type == "flannel" && slices.ContainsFunc(p.Config.Pool.Sets, added.Overlaps) {
+			return fmt.Errorf("ipam.subnet overlaps %s, which flannel adds", added)
+		}
 	}
 	_, err := p.Config.DNS()
 	return err

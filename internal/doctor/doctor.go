@@ -65,17 +65,23 @@ func Examine(r Rollout, networks []inventory.Network) []Finding {
 	all.add(checkProcess())
 	all = append(all, r.CheckNode()...)
 	all.add(checkDataDirs(networks, inv.DataDir))
-	all = append(all, checkConfigs(inv.Files, r.Programs)...)
+	all = append(all, checkConfigs(inv, r.Programs)...)
 	for _, n := range networks {
-		nw := network.Network{Config: n.Config}
-		if s, err := nw.Inspect(); err == nil {
-			all = append(all, r.CheckNetwork(nw, s, s.Preview(ipam.Policy{KeepAll: true}))...)
-		}
-		all = append(all, checkNetwork(inv, n)...)
+		all = append(all, r.checkState(n)...)
 		all = append(all, checkFolder(n)...)
-		all = append(all, checkRuntimeCache(inv, n)...)
 	}
 	return all
+}
+
+// checkState runs the checks that take a network's lock. If that is stuck, it waits only once.
+func (r Rollout) checkState(n inventory.Network) findings {
+	nw := network.Network{Config: n.Config}
+	s, err := nw.Inspect()
+	if err != nil {
+		return findings{unreadable(n.Name, err)}
+	}
+	effect := r.CheckNetwork(nw, s, s.Preview(ipam.Policy{KeepAll: true}))
+	return slices.Concat(effect, checkNetwork(r.Inventory, n), checkRuntimeCache(r.Inventory, n))
 }
 
 func checkProcess() Finding {

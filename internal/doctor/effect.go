@@ -134,7 +134,7 @@ func (r Rollout) CheckNetwork(n network.Network, s *network.Snapshot, kept *netw
 			all.add(r.reverted(n, config))
 		}
 	case program.Ours, hasServed:
-		since := slices.MaxFunc([]time.Time{config.Written, program.Written}, time.Time.Compare)
+		since := slices.MaxFunc([]time.Time{config.Placed, program.Placed}, time.Time.Compare)
 		all.add(r.bypassed(n, startedByHostLocal(n, kept, since)))
 	}
 	return all

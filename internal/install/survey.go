@@ -48,12 +48,24 @@ func (p SearchPath) Home(asHostLocal bool) string {
 	return p[0]
 }
 
+// WithCopies returns the folders that have host-ledger, under either name.
+func (p SearchPath) WithCopies() []string {
+	return slices.DeleteFunc(slices.Clone(p), func(dir string) bool {
+		return !isOurs(filepath.Join(dir, plugin)) && !isOurs(filepath.Join(dir, hostLocal))
+	})
+}
+
+func isOurs(path string) bool {
+	who, _ := identify(path)
+	return who == ours
+}
+
 // Removes returns the names that a runtime could no longer call after Uninstall.
 func (p SearchPath) Removes() (names []confdir.IPAMType) {
 	if p.find(plugin) != "" {
 		names = append(names, plugin)
 	}
-	if standIn, _ := identify(p.find(hostLocal)); standIn == ours && p.find(original) == "" {
+	if isOurs(p.find(hostLocal)) && p.find(original) == "" {
 		names = append(names, hostLocal)
 	}
 	return names
@@ -63,7 +75,7 @@ func (p SearchPath) Removes() (names []confdir.IPAMType) {
 type Program struct {
 	Path    string // "" if there is none
 	Ours    bool   // it is some release of host-ledger
-	Written time.Time
+	Placed  time.Time
 	Version string // of all but the real host-local
 	Err     error  // why it cannot be read or run
 }
@@ -93,11 +105,8 @@ func (s Survey) Called(name confdir.IPAMType) Program {
 
 func examine(path, ownVersion string) Program {
 	who, err := identify(path)
-	p := Program{Path: path, Ours: who == ours, Err: err}
+	p := Program{Path: path, Ours: who == ours, Placed: confdir.Placed(path), Err: err}
 	info, statErr := os.Stat(path)
-	if statErr == nil {
-		p.Written = info.ModTime()
-	}
 	switch {
 	case err != nil, who == absent:
 	case who == foreign && filepath.Base(path) == hostLocal:

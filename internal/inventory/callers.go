@@ -25,6 +25,13 @@ func (inv *Inventory) allFiles() []confdir.File {
 	return files
 }
 
+// Configs returns the files in the config folder, then those in its subfolders
+// that call host-ledger or host-local for a network of their own, as nerdctl's do.
+func (inv *Inventory) Configs() []confdir.File {
+	nested := slices.DeleteFunc(inv.allFiles()[len(inv.Files):], func(f confdir.File) bool { return len(f.Plugins) == 0 })
+	return slices.Concat(inv.Files, nested)
+}
+
 // ConfigsCalling returns the config files that call a program.
 func (inv *Inventory) ConfigsCalling(program confdir.IPAMType) []confdir.File {
 	return slices.DeleteFunc(inv.allFiles(), func(f confdir.File) bool { return !slices.Contains(f.Calls, program) })
@@ -33,13 +40,23 @@ func (inv *Inventory) ConfigsCalling(program confdir.IPAMType) []confdir.File {
 // Plugin returns the config that a runtime would use for a network, if the node has one.
 func (inv *Inventory) Plugin(name, dataDir string) (confdir.Plugin, bool) {
 	for _, f := range inv.allFiles() {
-		for _, p := range f.Plugins {
+		for _, p := range f.AllPlugins() {
 			if p.Config.Name == name && sameFolder(p.Config.DataDir, dataDir) {
 				return p, true
 			}
 		}
 	}
 	return confdir.Plugin{}, false
+}
+
+// FlannelRanges returns the range sets that flannel adds to a network's config on this node.
+func (inv *Inventory) FlannelRanges(network string) []ipam.RangeSet {
+	doc, _ := inv.Document(network)
+	flannel, found := findStep([]Document{doc}, Step.isFlannel)
+	if !found {
+		return nil
+	}
+	return flannel.flannelRanges()
 }
 
 // SavedCalls returns the programs that an attachment's DEL may call. libcni,

@@ -172,9 +172,14 @@ func (s Step) config(name string) (netconf.Config, bool) {
 	}
 	conf, err := parseIPAM(name, s.IPAM)
 	if s.isFlannel() {
-		conf.Pool.Sets, _ = RangesOf(flannelSubnets(cmp.Or(s.SubnetFile, flannelSubnetFile)))
+		conf.Pool.Sets = s.flannelRanges()
 	}
 	return conf, err == nil
+}
+
+func (s Step) flannelRanges() []ipam.RangeSet {
+	sets, _ := RangesOf(flannelSubnets(cmp.Or(s.SubnetFile, flannelSubnetFile)))
+	return sets
 }
 
 func parseIPAM(name string, keys map[string]json.RawMessage) (netconf.Config, error) {

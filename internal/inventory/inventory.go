@@ -57,7 +57,8 @@ type Inventory struct {
 	unplaced []Network
 }
 
-// Take looks at the folders and the kernel. It changes no file.
+// Take looks at the folders and the kernel. It changes no file. If the default
+// data directory cannot be read, it returns all else that it found with the error.
 func (s Scope) Take() (*Inventory, error) {
 	runtime, runtimeErr := runtimeconf.Find()
 	inv := &Inventory{Scope: Scope{cmp.Or(s.DataDir, netconf.DefaultDataDir), cmp.Or(s.ConfDir, runtime.Conf)}, given: s}
@@ -65,8 +66,12 @@ func (s Scope) Take() (*Inventory, error) {
 		inv.RuntimeErr = runtimeErr
 	}
 	folders, err := networkFolders(inv.DataDir, s.DataDir != "")
+	var dataErr error
 	if err != nil {
-		return nil, fmt.Errorf("data directory: %w", err)
+		dataErr = fmt.Errorf("data directory: %w", err)
+	}
+	if dataErr != nil && s.DataDir != "" {
+		return nil, dataErr
 	}
 	if inv.Files, err = confdir.Read(inv.ConfDir); err != nil && s.ConfDir != "" {
 		return nil, fmt.Errorf("config folder: %w", err)
@@ -86,7 +91,7 @@ func (s Scope) Take() (*Inventory, error) {
 	}
 	inv.addDelegated()
 	slices.SortStableFunc(inv.Networks, func(a, b Network) int { return strings.Compare(a.Name, b.Name) })
-	return inv, nil
+	return inv, dataErr
 }
 
 // addDelegated adds the networks, and the ranges, that the config folder does not spell out.

@@ -24,6 +24,10 @@ func (n Network) Check(a Attachment, answered func() []netip.Addr) error {
 	if current {
 		return nil
 	}
+	// The network may have gone back to host-local, and an old pod's saved config must not give it a ledger again.
+	if errors.Is(err, store.ErrNoLedger) && c.lacksNothing() {
+		return nil
+	}
 	var leases []ipam.Lease
 	if !errors.As(err, new(*store.LockError)) {
 		err = c.withLedger(func(st *store.Store) error {
@@ -68,6 +72,12 @@ func (c *call) findLease(st *store.Store) (held *ipam.Lease, current bool, err e
 		return err
 	})
 	return held, current, err
+}
+
+// lacksNothing reports whether the attachment has the record and the stamp that a pass would give it.
+func (c *call) lacksNothing() bool {
+	stampIsDue := c.watched() && len(c.stamped()) == 0
+	return c.hasRecord() && !stampIsDue
 }
 
 func (c *call) hasRecord() bool {
