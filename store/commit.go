@@ -61,7 +61,11 @@ func (s *Store) commit(tx *Tx, synced, pathDue bool) {
 		abortOn(tx.bucket.SetSequence(pathUnsynced))
 	}
 	s.ledger.db.NoSync, s.ledger.db.NoGrowSync = !synced, !synced
-	s.Busy(func() { abortOn(tx.bolt.Commit()) })
+	if commit := func() { abortOn(tx.bolt.Commit()) }; tx.whole {
+		s.Busy(commit) // only a transaction that has read every lease can have much to write
+	} else {
+		commit()
+	}
 }
 
 // Sync makes the ledger durable as it stands: a process that was killed in its

@@ -54,6 +54,7 @@ func (n Network) Delete(a Attachment) error {
 }
 
 func (d *deleter) run(a Attachment) error {
+	GrowStack()
 	defer d.end()
 	d.enter(a)
 	// The stamp goes first, or a pass could adopt the lease again from it.

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"os"
 	"runtime/debug"
 	"sync"
 )
@@ -28,4 +29,14 @@ func (c *call) liftMemoryLimit() {
 	if c.limited {
 		debug.SetMemoryLimit(usualLimit())
 	}
+}
+
+// GrowStack gives the goroutine all the stack that an ordinary call needs. Go
+// would double it three times on the way, and each time look up every frame in
+// tables that a new process has yet to fault in.
+//
+//go:noinline
+func GrowStack() byte {
+	var room [20 << 10]byte
+	return room[os.Getpagesize()%len(room)]
 }
