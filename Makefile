@@ -38,9 +38,11 @@ faults: build tools
 fuzz:
 	scripts/fuzz.sh
 
+# The binaries are installed afresh: how a file came into the page cache changes a call's time by a tenth.
 bench: build tools
 	$(BUILD) -o bin/ ./tests/bench/empty
-	go test -count=1 -timeout 2h -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./tests/bench
+	install -D -t bin/bench bin/host-ledger bin/host-local bin/bridge bin/empty
+	HOST_LEDGER_BIN=$(CURDIR)/bin/bench go test -count=1 -timeout 2h -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./tests/bench
 
 e2e: build tools $(NFPM)
 	scripts/e2e.sh
