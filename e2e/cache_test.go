@@ -154,6 +154,23 @@ func TestContainerdKeepsItsPodsBehindTheEntrypoint(t *testing.T) {
 	})
 }
 
+// The DaemonSet installs the program among the plugins, and nowhere on PATH.
+func TestRecoveryFindsTheProgramAmongThePlugins(t *testing.T) {
+	onNode(t, func(n node) {
+		n.run("../bin/host-ledger", "install")
+		n.configure(hostLedger, "1.0.0")
+		n.addPod(network, "a")
+
+		n.loseState()
+		n.beforeRuntime()
+		n.wantCached(1)
+
+		n.loseState()
+		n.run("../deploy/node-entrypoint.sh", "true")
+		n.wantCached(1)
+	})
+}
+
 func TestRecoveryNeverStopsTheRuntime(t *testing.T) {
 	onNode(t, func(n node) {
 		n.write("/etc/systemd/system/runtime.service", "[Service]\nExecStart=/bin/true\n")
@@ -161,8 +178,8 @@ func TestRecoveryNeverStopsTheRuntime(t *testing.T) {
 		if said := n.sh(`systemd-analyze verify --recursive-errors=no runtime.service 2>&1`); said != "" {
 			n.Error(said)
 		}
-		command := n.find(dropIn, `(?m)^ExecStartPre=-(.+)`)
-		n.find("../deploy/node-entrypoint.sh", "(?m)^("+command+") ")
+		command := n.find(dropIn, `(?m)^ExecStartPre=-.* (timeout -s .+)`)
+		n.find("../deploy/node-entrypoint.sh", "("+command+") ")
 
 		entrypoint := strings.Replace(n.read("../deploy/node-entrypoint.sh"), "KILL 30", "KILL 1", 1)
 		for fault, standIn := range map[string]string{"missing": "", "failing": "exit 1", "hanging": "trap '' TERM; sleep 1000"} {
