@@ -14,11 +14,12 @@ type listing struct {
 	Network string     `json:"network"`
 	Address netip.Addr `json:"address"`
 	owner
-	State    ipam.State  `json:"state"`
-	Reason   string      `json:"reason"`
-	Presumed bool        `json:"presumed,omitempty"`
-	Origin   ipam.Origin `json:"origin"`
-	Since    time.Time   `json:"since"`
+	State       ipam.State  `json:"state"`
+	Reason      string      `json:"reason"`
+	Presumed    bool        `json:"presumed,omitempty"`
+	Reservation bool        `json:"reservation,omitempty"`
+	Origin      ipam.Origin `json:"origin"`
+	Since       time.Time   `json:"since"`
 
 	duplicate bool
 }
@@ -67,7 +68,10 @@ func (h holding) listing() listing {
 	if mac := h.answer(); mac != "" && v.Presumed {
 		v.Presumed, v.Reason = false, "no sandbox shows it, but the neighbour "+mac+" answered a probe for it"
 	}
-	return listing{h.Name, h.addr, ownerOf(*h.lease), v.State, v.Reason, v.Presumed, h.lease.Origin, h.lease.Since.UTC(), h.duplicates[h.addr]}
+	return listing{
+		Network: h.Name, Address: h.addr, owner: ownerOf(*h.lease), State: v.State, Reason: v.Reason, Presumed: v.Presumed,
+		Reservation: h.lease.Reserved, Origin: h.lease.Origin, Since: h.lease.Since.UTC(), duplicate: h.duplicates[h.addr],
+	}
 }
 
 func (t *tool) printListings(all []listing) {
