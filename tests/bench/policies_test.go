@@ -19,14 +19,14 @@ func BenchmarkRemembering(b *testing.B) {
 	for _, pods := range []int{0, 110} {
 		b.Run(fmt.Sprint(pods), func(b *testing.B) {
 			s := newScene(b, fmt.Sprintf("%d pods, 10,000 remembered", pods), ipv4, pods).remembering("10.1.128.0", 10_000)
-			s.compare(300, s.visit("ADD of a new pod", true, 1.1), s.visit("ADD of a pod that returns", false, 1.1))
+			s.compare(200, s.visit("ADD of a new pod", true, 1.1), s.visit("ADD of a pod that returns", false, 1.1))
 		})
 	}
 	// Here an ADD reads every memory, to find the oldest.
 	for subnet, count := range map[string]int{"10.1.0.0/24": 253, "10.1.0.0/19": 8189} {
 		b.Run(fmt.Sprint("all of ", count), func(b *testing.B) {
 			s := newScene(b, fmt.Sprintf("no pods, all %d remembered", count), []string{subnet}, 0).remembering("10.1.0.2", count)
-			s.compare(100, s.visit("ADD of a new pod", true, noTarget))
+			s.compare(50, s.visit("ADD of a new pod", true, noTarget))
 		})
 	}
 }
