@@ -95,3 +95,16 @@ func TestAPipeDoesNotBlock(t *testing.T) {
 		t.Errorf("got %+v, %v", files, err)
 	}
 }
+
+func TestSlipsAreToldFromComments(t *testing.T) {
+	for key, want := range map[string]string{
+		"subent": "subnet", "snyc": "sync", "range": "ranges", "data_dir": "dataDir", "reuse_delay": "reuseDelay",
+		"Documentation": "", "note": "", "notes": "", "role": "", "_comment": "", "//": "",
+	} {
+		_, f := read(t, map[string]string{"a.conf": `{"name":"n","type":"a","ipam":{"type":"host-ledger","` + key + `":"text"}}`})
+		_, got, _ := strings.Cut(strings.Join(f.Slips, ""), "did you mean ")
+		if got = strings.Trim(got, `"?`); f.Err != nil || got != want || (want == "") != (f.Slips == nil) {
+			t.Errorf("%s: got %q, %v; want it taken for %q", key, f.Slips, f.Err, want)
+		}
+	}
+}

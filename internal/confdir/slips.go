@@ -9,15 +9,8 @@ import (
 	"github.com/host-ledger/host-ledger/internal/netconf"
 )
 
-func rangeKeys() []string {
-	return []string{"subnet", "rangeStart", "rangeEnd", "gateway", "noGateway", "podNamespaces"}
-}
-
-func ipamKeys() []string {
-	return append(rangeKeys(), "type", "name", "ranges", "routes", "dataDir", "resolvConf",
-		"requestOnly", "sticky", "reuseDelay", "probe",
-		"exclude", "liveCheck", "reclaim", "lockTimeout", "requirePersistent", "statusWhenFull", "logFile", "sync")
-}
+// ipamKeys adds the two keys that only others read: the main plugin, and host-local.
+func ipamKeys() []string { return append(netconf.IPAMKeys(), "type", "name") }
 
 // slips describes the keys that a plugin would pass over in silence.
 func (p plugin) slips() (slips []string) {
@@ -40,7 +33,7 @@ func (p plugin) slips() (slips []string) {
 		ranges, _ := set.([]any)
 		for j, r := range ranges {
 			keys, _ := r.(object)
-			slips = append(slips, notAmong(rangeKeys(), fmt.Sprintf("ipam.ranges[%d][%d]", i, j), keys)...)
+			slips = append(slips, notAmong(netconf.RangeKeys(), fmt.Sprintf("ipam.ranges[%d][%d]", i, j), keys)...)
 		}
 	}
 	return slips
@@ -64,14 +57,24 @@ func isComment(key string, value any) bool {
 	return isText && suggest(key, ipamKeys()) == ""
 }
 
-// suggest offers the known word that is closest, if it is within two edits.
+// suggest offers the known word that is closest, if the word could be a slip for it.
 func suggest(word string, known []string) string {
 	word = strings.ToLower(netconf.Clip(word))
 	distance := func(k string) int { return edits(word, strings.ToLower(k)) }
-	if best := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) }); distance(best) <= 2 {
+	if best := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) }); resembles(word, strings.ToLower(best)) {
 		return fmt.Sprintf("; did you mean %q?", best)
 	}
 	return ""
+}
+
+// resembles allows a short word only one edit, or its letters in another order: "note" is no slip for "name".
+func resembles(word, known string) bool {
+	const longWord = 6
+	letters := func(s string) []byte { return slices.Sorted(slices.Values([]byte(s))) }
+	if distance := edits(word, known); distance != 2 {
+		return distance < 2
+	}
+	return len(word) >= longWord || slices.Equal(letters(word), letters(known))
 }
 
 // edits returns the Levenshtein distance.
