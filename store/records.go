@@ -187,7 +187,7 @@ func (s *Store) Occupied(addr netip.Addr) (bool, error) {
 // lease that is Reserved are marked and synced, because no stamp stands behind
 // them. An odd entry is left as it is: it keeps host-local off its address too.
 //
-// An ADD's record gets the time of its lease. After a slow commit it would
+// A record gets the time of its lease. After a slow commit it would
 // otherwise look like one that host-local has written since, and outlast the lease.
 func (s *Store) WriteRecords(l ipam.Lease) error {
 	if err := s.checkWritable(); err != nil {
@@ -198,9 +198,7 @@ func (s *Store) WriteRecords(l ipam.Lease) error {
 		if err := s.overwrite(addr.String(), formatRecord(l.Owner), l.Reserved); err != nil {
 			return err
 		}
-		if l.Origin == ipam.Allocated {
-			s.dir.date(addr.String(), l.Since)
-		}
+		s.dir.date(addr.String(), l.Since)
 	}
 	if l.Reserved {
 		return s.SyncRecords()
