@@ -30,7 +30,7 @@ test: build tools
 	go -C tests/prometheus test -count=1 ./...
 
 soak: build tools
-	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v -run 'Model|Soak' ./ipam ./tests/node
+	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v -run 'Simulator|Replay|Soak' ./tests/sim ./tests/node
 
 faults: build tools
 	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v ./tests/faults

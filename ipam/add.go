@@ -89,7 +89,7 @@ func (a Add) Decide(l Ledger) Decision {
 	if l.Judge != nil {
 		return a.decideAfterLook(l)
 	}
-	unexplained := a.mustLook || l.Behind || a.heldElsewhere(l.Held) || slices.ContainsFunc(a.Stamped, notAmong(l.Held.Addrs))
+	unexplained := a.mustLook || l.Behind || len(l.Held.Addrs) > 0 || len(a.Stamped) > 0
 	if unexplained {
 		return Decision{Step: Look, Next: a}
 	}

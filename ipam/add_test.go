@@ -130,9 +130,8 @@ func TestAddLooksOnlyWhenItMust(t *testing.T) {
 		{"leased addresses are passed over", given{newPod, othersHold(".2 .3")}, "take .4"},
 		{"an address is requested", given{newPod, wanting(".5")}, "take .5"},
 		{"a script reserves one", nil, "take .2"},
-		{"the ADD is repeated", given{own, vmPod(newNSID).stamp(alice, ".4").adds(alice)}, "take .4, keeping .4"},
-		{"and a range set was added since", given{own, newPod, dualStack}, "take .4 ::2, keeping .4"},
 
+		{"the ADD is repeated", given{own, vmPod(newNSID).stamp(alice, ".4").adds(alice)}, "look"},
 		{"the pool is full", given{newPod, othersHold(".2 .3 .4 .5 .6")}, "look"},
 		{"the requested address is leased", given{newPod, wanting(".2"), othersHold(".2")}, "look"},
 		{"the pick has a record that the ledger lacks", given{newPod, record(bob, ".2")}, "look"},

@@ -11,6 +11,9 @@ import (
 // best witness first: a stamp, then a record, then an interface.
 
 func (p *planner) adoptStamps() {
+	if p.view.wandered() {
+		return // it would tie them to a node that is none
+	}
 	type claim struct {
 		Stamp
 		in     Sandbox
@@ -64,15 +67,19 @@ func (p *planner) adoptStamp(st Stamp, s Sandbox) {
 
 // stampMayHave reports whether nothing better than the stamp says whose an address is.
 func (p *planner) stampMayHave(addr netip.Addr, o Owner, s Sandbox) bool {
-	if p.byAddr[addr] != nil {
+	if p.byAddr[addr] != nil || p.usedOutside(addr, s.NSID) {
 		return false
 	}
 	r := p.records[addr]
 	if !r.Owner.Known() {
-		return !p.usedOutside(addr, s.NSID)
+		return true
 	}
 	signs := p.signsOf(r)
 	signs.Interface = slices.Contains(s.Addrs, addr)
+	// A forger's end must not pass for that of a VM that has the record's address.
+	if !signs.Interface && p.hiding.couldHide(Lease{Addrs: []netip.Addr{addr}}) {
+		return false
+	}
 	return r.Owner.Covers(o) && signs.OfSandbox()
 }
 
@@ -122,9 +129,9 @@ func (p *planner) importRecords() {
 func (p *planner) importRecord(r Record, owners []netip.Addr) {
 	const reason = "it has a record but was not in the ledger"
 	if r.Owner.Known() {
-		p.put(Import, p.joined(p.leaseFor(r), owners...), reason)
+		p.put(Import, p.imported(r, owners...), reason)
 	} else if !p.adoptAddress(r.Addr) {
-		p.put(Import, p.joined(p.leaseFor(r), r.Addr), reason)
+		p.put(Import, p.imported(r, r.Addr), reason)
 	}
 }
 
@@ -141,6 +148,17 @@ func (p *planner) leaseFor(r Record) Lease {
 		l.Origin = Allocated // only an ADD of host-ledger's marks a record
 	}
 	return p.signsOf(r).Decided(l)
+}
+
+// imported returns the lease of a record's owner with more addresses. What was
+// known of its sandbox says nothing of those, so it is a record alone again.
+func (p *planner) imported(r Record, addrs ...netip.Addr) Lease {
+	fresh := p.leaseFor(r)
+	l := p.joined(fresh, addrs...)
+	if l.OfSandbox {
+		l.Origin, l.Since, l.Evidence = Imported, fresh.Since, fresh.Evidence
+	}
+	return l
 }
 
 // joined adds addrs to the lease that l's owner has, or to l if it has none.
@@ -185,7 +203,7 @@ func (p *planner) name(l Lease) {
 	}
 	addr, c := l.Addrs[0], p.view.Caller
 	if r := p.records[addr]; r.Owner.Known() {
-		p.put(Import, p.joined(p.leaseFor(r), addr), "a record names its owner")
+		p.put(Import, p.imported(r, addr), "a record names its owner")
 		return
 	}
 	if !c.has(addr) || !p.ownSandbox(l, c.NSID) {

@@ -35,7 +35,9 @@ func (p *planner) stillAttached(l Lease, addr netip.Addr) bool {
 
 // dropClaims ends what a stamp alone had claimed, once it claims it no more.
 func (p *planner) dropClaims(l Lease) {
-	if _, unread := p.view.Unread[l.Evidence.NSID]; unread || !p.looksAt(l) {
+	_, unread := p.view.Unread[l.Evidence.NSID]
+	wouldShow := p.located(l) || l.recordAlone() && p.view.soleUser()
+	if unread || !wouldShow || !p.looks() {
 		return
 	}
 	p.release(l.Only(func(addr netip.Addr) bool {
@@ -44,10 +46,8 @@ func (p *planner) dropClaims(l Lease) {
 	}), Reclaimed, "no live namespace bears its stamp")
 }
 
-// looksAt reports whether the view would show the lease's sandbox.
-func (p *planner) looksAt(l Lease) bool {
-	return p.located(l) && p.view.Blind == "" && p.pool.LiveCheck != CheckOff
-}
+// looks reports whether the view shows this node's sandboxes.
+func (p *planner) looks() bool { return p.view.Blind == "" && p.pool.LiveCheck != CheckOff }
 
 // collect ends a lease that is dead, or that is unknown and that somebody has given up.
 func (p *planner) collect(l Lease) {
@@ -70,7 +70,7 @@ func (p *planner) collectUnknown(l Lease, v Verdict) {
 	if v.Blind || v.doubt == elsewhere || v.doubt == hiddenHere {
 		return
 	}
-	if p.policy.Unlisted && !slices.ContainsFunc(p.valid[l.Owner.ContainerID], l.Owner.Covers) {
+	if p.unlisted(l) {
 		p.release(l, Unlisted, "the runtime does not list it, and "+v.Reason)
 		return
 	}
@@ -79,6 +79,15 @@ func (p *planner) collectUnknown(l Lease, v Verdict) {
 	if l.Origin == Imported && !mayBeHidden {
 		p.release(l.Only(func(addr netip.Addr) bool { return !p.hasRecord(addr) }), Superseded, "its record is gone, and "+v.Reason)
 	}
+}
+
+// unlisted reports whether a CNI GC leaves out a lease that it would know of.
+// In a folder that others use too, a record alone may be another node's.
+func (p *planner) unlisted(l Lease) bool {
+	if !p.policy.Unlisted || slices.ContainsFunc(p.valid[l.Owner.ContainerID], l.Owner.Covers) {
+		return false
+	}
+	return p.view.soleUser() || !l.recordAlone()
 }
 
 // expired reports whether an unknown lease is older than the operator allows.
@@ -108,7 +117,7 @@ func (p *planner) recordEndsWith(l Lease, addr netip.Addr) bool {
 	if !found || !r.BelongsTo(l.Owner) {
 		return false
 	}
-	const commitTime = 100 * time.Millisecond // by which a lease's own record is newer
+	const commitTime = 100 * time.Millisecond // by which an earlier release's own record is newer
 	if !r.Owner.Known() || l.Reserved || r.Written.Sub(l.Since).Abs() <= commitTime {
 		return true
 	}

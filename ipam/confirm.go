@@ -47,13 +47,17 @@ func (d Decision) yieldsTo(rival Holder) bool {
 // that wrote it will yield, and a forger must not win.
 func (a Add) rivals(view *View) map[netip.Addr][]Holder {
 	rivals := view.Holders(a.Network, a.Pool.LiveCheck)
-	me := view.Caller
+	me, given := view.Caller, slices.Concat(a.Stamped, a.earlier)
 	if me != nil && me.Shut {
 		me = &Caller{Owner: me.Owner, NSID: me.NSID, Addrs: a.earlier}
 	}
 	for addr, holders := range rivals {
-		holders = slices.DeleteFunc(holders, func(h Holder) bool { return me.Is(h, a.Network, addr) })
-		if me.has(addr) && slices.Contains(a.Stamped, addr) {
+		holders = slices.DeleteFunc(holders, func(h Holder) bool {
+			// Where networks are isolated, a pod may have the address on its link to another.
+			h.Applied = h.Applied && a.Pool.LiveCheck != CheckNetwork
+			return me.Is(h, a.Network, addr)
+		})
+		if me.has(addr) && slices.Contains(given, addr) {
 			holders = only(holders, applied)
 		}
 		if rivals[addr] = holders; len(holders) == 0 {
@@ -76,16 +80,22 @@ func (h Holder) describe() string {
 	return fmt.Sprintf("an interface in namespace %d", h.NSID)
 }
 
-// GiveBack undoes a Take that is not answered. Given the lease that the
-// attachment holds by now, it returns the part to release and the addresses to
-// leave in the stamp. What a later ADD has taken meanwhile stays.
-func (d Decision) GiveBack(held Lease) (release Lease, stamp []netip.Addr) {
+// Kept returns what the attachment had before a Take, and keeps if that is undone.
+func (d Decision) Kept() []netip.Addr { return only(d.Lease.Addrs, notAmong(d.Fresh)) }
+
+// GiveBack undoes a Take that is not answered. Given the lease and the stamp
+// that the attachment has by now, it returns the part to release and the
+// addresses to leave in the stamp. What a retry may have answered meanwhile stays.
+func (d Decision) GiveBack(held Lease, stamped []netip.Addr) (release Lease, stamp []netip.Addr) {
 	taken := held.Only(among(d.Fresh))
-	if held.Origin != Allocated || held.Since.Equal(d.Lease.Since) {
-		return taken, only(d.Lease.Addrs, notAmong(d.Fresh))
+	if lost := held.Origin != Allocated; lost {
+		return taken.Only(notAmong(stamped)), stamped
+	}
+	if held.Since.Equal(d.Lease.Since) {
+		return taken, d.Kept()
 	}
 	if d.Next.sameSandbox(held) {
 		return Lease{}, held.Addrs
 	}
-	return Lease{}, only(d.Lease.Addrs, notAmong(d.Fresh))
+	return Lease{}, d.Kept()
 }

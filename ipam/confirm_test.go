@@ -11,6 +11,9 @@ func (s *scene) took(t *testing.T, before given) Decision {
 	earlier := before.scene()
 	earlier.pool = s.pool
 	d := earlier.add().Decide(earlier.ledger())
+	if d.Step == Look {
+		d = d.Next.Decide(earlier.looked(t))
+	}
 	if d.Step != Take {
 		t.Fatalf("got %s", decisionOf(d))
 	}
@@ -87,22 +90,23 @@ func TestTheWinnerOfATieWaitsAndThenGivesUp(t *testing.T) {
 
 func TestGiveBack(t *testing.T) {
 	// The ADD had .4 before, and has taken ::2 besides.
-	d := given{dualStack}.scene().took(t, given{newPod, added(alice, ".4", newNSID).recorded()})
+	d := given{dualStack}.scene().took(t, given{vmPod(newNSID).stamp(alice, ".4").adds(alice), added(alice, ".4", newNSID).recorded()})
 	later := rightNow.Add(time.Second)
 	tests := []struct {
-		name           string
-		held           stored
-		release, stamp string
+		name                    string
+		held                    stored
+		stamped, release, stamp string
 	}{
-		{"the lease is as it was taken", stored{d.Lease}, "::2", ".4"},
-		{"the commit failed", added(alice, ".4", newNSID).since(rightNow), "", ".4"},
-		{"a DEL has ended it", stored{}, "", ".4"},
-		{"a pass has adopted it after a loss", adopted(alice, ".4 ::2", newNSID).since(later), "::2", ".4"},
-		{"a retry for this sandbox has taken it", added(alice, ".4 ::3", newNSID).since(later), "", ".4 ::3"},
-		{"a retry for a new sandbox has", added(alice, ".4 ::2", 9).since(later), "", ".4"},
+		{"the lease is as it was taken", stored{d.Lease}, ".4 ::2", "::2", ".4"},
+		{"the commit failed", added(alice, ".4", newNSID).since(rightNow), ".4", "", ".4"},
+		{"a DEL has ended it", stored{}, "", "", ""},
+		{"a pass has adopted it after a loss", adopted(alice, ".4 ::2", newNSID).since(later), ".4", "::2", ".4"},
+		{"and its stamp, which may be a retry's, still has it", adopted(alice, ".4 ::2", newNSID).since(later), ".4 ::2", "", ".4 ::2"},
+		{"a retry for this sandbox has taken it", added(alice, ".4 ::3", newNSID).since(later), ".4 ::3", "", ".4 ::3"},
+		{"a retry for a new sandbox has", added(alice, ".4 ::2", 9).since(later), ".4 ::2", "", ".4"},
 	}
 	for _, tt := range tests {
-		if release, stamp := d.GiveBack(tt.held.Lease); spell(release.Addrs) != tt.release || spell(stamp) != tt.stamp {
+		if release, stamp := d.GiveBack(tt.held.Lease, ips(tt.stamped)); spell(release.Addrs) != tt.release || spell(stamp) != tt.stamp {
 			t.Errorf("%s: it releases %v and leaves %v in the stamp", tt.name, release.Addrs, stamp)
 		}
 	}

@@ -48,9 +48,17 @@ func (p *planner) mayTie(l Lease, v Verdict) bool {
 	if p.located(l) && p.onOwnNodes(l).State != Dead {
 		return false
 	}
-	// Another node keeps its lease, unless the pod is linked to this one.
-	if l.Evidence.NSID != NoNSID && !p.located(l) && !linked {
+	if !p.couldHaveAll(s, l) {
 		return false
+	}
+	// Another node keeps its lease unless the pod is linked to this one. A pod
+	// here that is being torn down can have the address too, so it takes a
+	// stamp, or a node that had only guessed and is silent now.
+	if l.Evidence.NSID != NoNSID && !p.located(l) {
+		guessed := l.Origin != Allocated && !l.Evidence.Stamped && p.view.silent(l.Evidence.Node)
+		if !linked || anonymous(h) && !guessed {
+			return false
+		}
 	}
 	if c := p.view.Caller; c.in(h.NSID) && l.Owner.Covers(c.Owner) {
 		return true
@@ -58,13 +66,25 @@ func (p *planner) mayTie(l Lease, v Verdict) bool {
 	return !anonymous(h) || p.mayGuess(l, link.Port)
 }
 
+// couldHaveAll reports whether each of the lease's addresses is in the sandbox,
+// or may be hidden there. What a stamp alone claims may be a forger's.
+func (p *planner) couldHaveAll(s Sandbox, l Lease) bool {
+	rest := l.Only(notAmong(l.Claimed)).Only(func(addr netip.Addr) bool {
+		return !slices.ContainsFunc(p.holders[addr], func(h Holder) bool { return h.NSID == s.NSID })
+	})
+	return len(rest.Addrs) == 0 || p.hidingPlacesIn(s).couldHide(rest)
+}
+
+// onAnotherBridge reports whether a port is on a bridge other than the one that the config names.
+func (p *planner) onAnotherBridge(port Port) bool {
+	bridge := p.pool.Wiring.Bridge
+	return bridge != "" && port.Bridge != "" && port.Bridge != bridge
+}
+
 // mayGuess reports whether the one sandbox that shows a lease's addresses can
 // be taken for its owner's. It cannot where another network may have the same.
 func (p *planner) mayGuess(l Lease, port Port) bool {
-	if p.pool.LiveCheck == CheckNetwork {
-		return false
-	}
-	if bridge := p.pool.Wiring.Bridge; bridge != "" && port.Bridge != "" && port.Bridge != bridge {
+	if p.pool.LiveCheck == CheckNetwork || p.onAnotherBridge(port) {
 		return false
 	}
 	var users []NSID
@@ -112,10 +132,14 @@ type Unstamped struct {
 // wantStamp asks for a stamp wherever an owner is tied to a sandbox that shows its address.
 func (p *planner) wantStamp(l Lease) {
 	s, _ := p.view.sandbox(l.Evidence.NSID)
-	if !l.OfSandbox || !p.looksAt(l) || p.evidenceIn(s, l.Owner).Stamped {
+	if !l.OfSandbox || !p.located(l) || !p.looks() || p.evidenceIn(s, l.Owner).Stamped {
 		return
 	}
+	// A stamp that is missing more likely went with its namespace, whose nsid another has now.
 	link, _ := s.linkOf(l)
+	if inherited := l.Evidence.Stamped && !p.opensToItsSandbox(l); inherited || p.onAnotherBridge(link.Port) {
+		return
+	}
 	owner := Owner{l.Owner.ContainerID, cmp.Or(l.Owner.IfName, link.Name)}
 	shown := slices.ContainsFunc(l.Addrs, func(addr netip.Addr) bool {
 		return slices.Contains(p.holders[addr], Holder{NSID: s.NSID, Applied: true})
@@ -131,6 +155,7 @@ func (j *Judge) RunsOnNode(leases []Lease) bool {
 	return j.view.Blind == "" && slices.ContainsFunc(leases, func(l Lease) bool {
 		s, _ := j.view.sandbox(l.Evidence.NSID)
 		_, linked := s.linkOf(l)
+		linked = linked || s.hasLink(l.Owner.IfName)
 		return linked && j.located(l)
 	})
 }

@@ -34,17 +34,6 @@ func (r Roster) called(node Node, localBoot bool, at time.Time) (after Roster, n
 	return after[max(0, len(after)-maxRoster):], newTurn
 }
 
-// WithHome adds the one call that a release without a roster leaves a trace of:
-// that of the last node to run a pass.
-func (r Roster) WithHome(home Node, at time.Time) Roster {
-	if home.Netns == 0 || home == r.latest().Node {
-		return r
-	}
-	p, _ := r.find(home)
-	r, _ = r.called(home, p.LocalBoot, at)
-	return r
-}
-
 // Has reports whether the node has made a call.
 func (r Roster) Has(node Node) bool {
 	_, known := r.find(node)
@@ -73,10 +62,22 @@ func (v *View) kernelGone(node Node, localBoot bool) bool {
 	return localBoot && v.LocalBoot && node.Boot != v.Node.Boot
 }
 
+// isHere reports whether whatever still runs on a node is in this view. Under a
+// stand-in boot id, that holds for a process with a fresh /proc too: if it had
+// this namespace's number and this local folder, it ran here or in an earlier boot.
+func (v *View) isHere(node Node, localBoot bool) bool {
+	standIn := v.Local && !v.LocalBoot
+	alias := standIn && localBoot && node.Netns == v.Node.Netns
+	return alias || node == v.Node
+}
+
 // Others returns the other nodes whose kernel may still run.
 func (v *View) Others() Roster {
-	return only(v.Nodes, func(p Presence) bool { return p.Node != v.Node && !v.kernelGone(p.Node, p.LocalBoot) })
+	return only(v.Nodes, func(p Presence) bool { return !v.isHere(p.Node, p.LocalBoot) && !v.kernelGone(p.Node, p.LocalBoot) })
 }
+
+// soleUser reports whether no other node's sandbox can have a record in the folder.
+func (v *View) soleUser() bool { return v.Local && len(v.Others()) == 0 }
 
 // Neighbours returns the other nodes that have called since this one first did.
 // They are no predecessors of it: they share the folder.
@@ -112,4 +113,52 @@ func (v *View) Among(nodes Roster, addsSandbox bool) (newTurn bool) {
 		v.Blind = wandered
 	}
 	return newTurn
+}
+
+// Calls is what a ledger knows of who has called.
+type Calls struct {
+	Nodes Roster
+	// Home is the node that called last, or just the boot of the last pass
+	// while no node is known. Earlier releases keep no roster, and move this alone.
+	Home     Node
+	LastPass time.Time // zero until the first
+}
+
+// Roster returns Nodes with the one call that an earlier release leaves a trace of.
+func (c Calls) Roster() Roster {
+	if c.Home.Netns == 0 || c.Home == c.Nodes.latest().Node {
+		return c.Nodes
+	}
+	p, _ := c.Nodes.find(c.Home)
+	nodes, _ := c.Nodes.called(c.Home, p.LocalBoot, c.LastPass)
+	return nodes
+}
+
+// Overdue reports whether the ledger has yet to be reconciled from a node: it
+// is new, or the node is, or the boot, or this release.
+func (c Calls) Overdue(node Node, addsSandbox bool) bool {
+	arrived := !c.Nodes.Has(node) && (addsSandbox || c.Home.Boot != node.Boot)
+	return arrived || c.Unfamiliar(node)
+}
+
+// Unfamiliar reports whether the ledger is new, or only an earlier release has served the node.
+func (c Calls) Unfamiliar(node Node) bool {
+	return !c.Nodes.Has(node) && (c.LastPass.IsZero() || c.Home == node)
+}
+
+// With notes the call of a view that has been placed [View.Among] the roster, if it is a node's.
+func (c Calls) With(v *View) Calls {
+	if v.Nodes.Has(v.Node) {
+		c.Nodes, c.Home = v.Nodes, v.Node
+	}
+	return c
+}
+
+// AfterPass notes a pass.
+func (c Calls) AfterPass(v *View) Calls {
+	if v.Blind == "" && c.Home.Boot != v.Node.Boot {
+		c.Home = Node{Boot: v.Node.Boot}
+	}
+	c.LastPass = v.Now
+	return c
 }

@@ -28,7 +28,8 @@ func TestOtherNodes(t *testing.T) {
 		{name: "a second node has come", given: given{calls(here, nextDoor)}, others: []Node{nextDoor}, neighbours: []Node{nextDoor}},
 		{name: "a predecessor and a neighbour", given: given{calls(container, here, nextDoor, here)}, others: []Node{container, nextDoor}, neighbours: []Node{nextDoor}},
 		{name: "the other boot id is a stand-in", given: given{calls(container)}, others: []Node{container}},
-		{name: "this boot id is a stand-in", given: given{calls(lastBoot), standInBoot}, others: []Node{lastBoot}},
+		{name: "this boot id is a stand-in", given: given{calls(nextDoor), standInBoot}, others: []Node{nextDoor}},
+		{name: "under a stand-in, a process with a fresh /proc is this node too", given: given{calls(lastBoot), standInBoot}},
 		{name: "another machine shares the folder", given: given{calls(here, lastBoot), onNFS}, others: []Node{lastBoot}, neighbours: []Node{lastBoot}},
 		{name: "gc on the node", given: given{calls(nextDoor, here), fromGC}, others: []Node{nextDoor}},
 		{name: "gc before any call", given: given{fromGC}},
@@ -102,7 +103,7 @@ func TestTheLongestSilentDropOutOfTheRoster(t *testing.T) {
 	}
 }
 
-func TestWithHome(t *testing.T) {
+func TestRosterOfCalls(t *testing.T) {
 	two := Roster{presence(nextDoor, 1, 1), presence(here, 2, 2)}
 	tests := []struct {
 		name   string
@@ -117,7 +118,7 @@ func TestWithHome(t *testing.T) {
 		{"a node that was rolled back has called since", two, nextDoor, Roster{two[1], justNow(presence(nextDoor, 1, 3))}},
 	}
 	for _, tt := range tests {
-		if got := tt.before.WithHome(tt.home, rightNow); !slices.Equal(got, tt.want) {
+		if got := (Calls{tt.before, tt.home, rightNow}).Roster(); !slices.Equal(got, tt.want) {
 			t.Errorf("%s: got %v, want %v", tt.name, got, tt.want)
 		}
 	}

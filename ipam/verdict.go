@@ -174,12 +174,12 @@ func (j *Judge) kernelGone(l Lease) bool {
 // madeHere reports whether the lease is this node's. With liveCheck off,
 // earlier releases recorded the boot alone.
 func (j *Judge) madeHere(l Lease) bool {
-	return l.Evidence.Node == j.view.Node || l.Evidence.Node == Node{Boot: j.view.Node.Boot}
+	return j.view.isHere(l.Evidence.Node, l.Evidence.LocalBoot) || l.Evidence.Node == Node{Boot: j.view.Node.Boot}
 }
 
 // located reports whether the lease's nsid means anything in this view.
 func (j *Judge) located(l Lease) bool {
-	return l.Evidence.NSID != NoNSID && l.Evidence.Node == j.view.Node
+	return l.Evidence.NSID != NoNSID && j.view.isHere(l.Evidence.Node, l.Evidence.LocalBoot)
 }
 
 func (j *Judge) ownSandbox(l Lease, id NSID) bool { return j.located(l) && l.Evidence.NSID == id }
@@ -288,7 +288,7 @@ func (j *Judge) onRecordAlone(l Lease) Verdict {
 	if j.hiding.couldHide(l) {
 		return unknown("a sandbox that shows no address could be its owner").because(hiddenNear)
 	}
-	if beforeBoot && len(j.view.Others()) == 0 {
+	if beforeBoot && j.view.soleUser() {
 		return dead("its record is older than this boot, and no sandbox shows it")
 	}
 	return j.presumed("it is known from a record alone, and no sandbox shows it")

@@ -122,7 +122,7 @@ func TestVerdictOnAnotherNodesLease(t *testing.T) {
 		{"a new namespace has its path and its cookie", rebooted.pinned(42), given{netns(1), pinLeadsTo(1, 42)}, isDead, "before the last boot"},
 		{"the folder may be another machine's too", rebooted, given{onNFS}, isPresumed, "silent since"},
 		{"and that machine is calling", rebooted, given{onNFS, calls(here, lastBoot)}, isUnseen, "may still be in use"},
-		{"this boot id is a stand-in", rebooted, given{standInBoot}, isPresumed, "silent since"},
+		{"this boot id is a stand-in", rebooted.madeBy(Node{"boot-1", 6}), given{standInBoot}, isPresumed, "silent since"},
 		{"an earlier release did not say where its boot id came from", rebooted.byOldRelease(), nil, isPresumed, "silent since"},
 		{"gc has a fresh /proc in a system container", added(alice, ".2", 1).madeBy(container), given{calls(container), fromGC, checkOff}, isUnseen, "runs in another network namespace"},
 

@@ -62,9 +62,11 @@ func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
 func (h *Host) seek(v *ipam.View, leases []ipam.Lease) (ids []ipam.NSID) {
 	v.Paths, v.Cookies = map[string]ipam.NSID{}, map[string]uint64{}
 	for _, l := range leases {
-		if ev := l.Evidence; ev.Node == h.Node {
+		ev := l.Evidence
+		if ev.Node.Netns == h.Node.Netns { // this node may have called under another boot id
 			ids = append(ids, ev.NSID)
-		} else if ev.Path != "" {
+		}
+		if ev.Node != h.Node && ev.Path != "" {
 			ids = append(ids, h.follow(v, ev.Path, true))
 		}
 	}

@@ -69,11 +69,12 @@ func (t *turn) giveBack(failure error) {
 	if len(t.Fresh) == 0 {
 		return
 	}
-	_, kept := t.GiveBack(t.Lease)
+	// A racer may be waiting to see the stamp go. But once the caller has gone, it may be a retry's.
+	if !errors.Is(failure, ErrAbandoned) {
+		t.stamp(t.Kept())
+	}
 	reason := t.Why
-	if failure == nil {
-		t.stamp(kept) // at once, because a racer may be waiting to see it go
-	} else {
+	if failure != nil {
 		reason = failure.Error()
 	}
 	patient := *t.call // it owes this even if its caller has gone, or its time is up
@@ -81,15 +82,12 @@ func (t *turn) giveBack(failure error) {
 	err := patient.withLedger(func(st *store.Store) error {
 		return st.Transact(func(tx *store.Tx) error {
 			held, _ := tx.LeaseOf(t.Owner)
-			taken, kept := t.GiveBack(held)
+			taken, kept := t.GiveBack(held, t.stamped())
 			t.stamp(kept)
 			return release(st, tx, ipam.Change{Lease: taken, Cause: ipam.Withdrawn, Reason: reason})
 		})
 	})
 	if err != nil {
 		t.warn("could not give back %v: %v", t.Fresh, err)
-		if !errors.Is(failure, ErrAbandoned) { // or a retry may have answered them by now
-			t.stamp(kept)
-		}
 	}
 }

@@ -132,7 +132,7 @@ func (d *deleter) delete(st *store.Store) error {
 func (d *deleter) release(st *store.Store) error {
 	var needsPass bool
 	err := st.Transact(func(tx *store.Tx) error {
-		if needsPass = d.unfamiliar(tx.State) || d.hasOwnerless(tx); needsPass {
+		if needsPass = callsIn(tx.State).Unfamiliar(d.host.Node) || d.hasOwnerless(tx); needsPass {
 			return nil
 		}
 		return d.releaseIn(st, tx)

@@ -159,7 +159,7 @@ func (c *call) pool(remembered ipam.Pool) ipam.Pool {
 func (c *call) place(view *ipam.View, state store.State) (newTurn bool) {
 	view.Local = kernel.Local(c.Dir())
 	view.LocalBoot = view.Local && c.host.OwnBoot
-	return view.Among(state.Nodes.WithHome(state.Home, state.LastPass), c.newNode)
+	return view.Among(callsIn(state).Roster(), c.newNode)
 }
 
 // attend notes a node's call in the ledger, and returns a view that has nothing
@@ -169,27 +169,19 @@ func (c *call) attend(tx *store.Tx) *ipam.View {
 	if c.place(view, tx.State) {
 		tx.Touch()
 	}
-	if view.Nodes.Has(view.Node) {
-		tx.State.Nodes, tx.State.Home = view.Nodes, view.Node
-	}
+	setCalls(&tx.State, callsIn(tx.State).With(view))
 	return view
 }
 
-// overdue reports whether the ledger has yet to be reconciled from here: it is
-// new, or the node is, or the boot, or this release.
-func (c *call) overdue(state store.State) bool {
-	if state.Nodes.Has(c.host.Node) {
-		return false
-	}
-	return c.newNode || c.unfamiliar(state) || state.Home.Boot != c.host.Node.Boot
+// overdue reports whether the ledger has yet to be reconciled from here.
+func (c *call) overdue(state store.State) bool { return callsIn(state).Overdue(c.host.Node, c.newNode) }
+
+func callsIn(s store.State) ipam.Calls {
+	return ipam.Calls{Nodes: s.Nodes, Home: s.Home, LastPass: s.LastPass}
 }
 
-// unfamiliar reports whether the ledger is new, or only an earlier release has served this node.
-func (c *call) unfamiliar(state store.State) bool {
-	if state.Nodes.Has(c.host.Node) {
-		return false
-	}
-	return state.LastPass.IsZero() || state.Home == c.host.Node
+func setCalls(s *store.State, c ipam.Calls) {
+	s.Nodes, s.Home, s.LastPass = c.Nodes, c.Home, c.LastPass
 }
 
 // open takes the network's lock.

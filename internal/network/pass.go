@@ -105,10 +105,8 @@ func (c *call) notePass(tx *store.Tx, report *Report) {
 	if report.Judge.RunsOnNode(report.Leases) {
 		c.newNode = true
 		c.attend(tx)
-	} else if report.View.Blind == "" && tx.State.Home.Boot != report.View.Node.Boot {
-		tx.State.Home = ipam.Node{Boot: report.View.Node.Boot}
 	}
-	tx.State.LastPass = report.View.Now
+	setCalls(&tx.State, callsIn(tx.State).AfterPass(report.View))
 	tx.State.Counts.Passes++
 }
 

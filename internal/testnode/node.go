@@ -82,6 +82,12 @@ func (n *Node) Reboot() {
 	n.tb.Helper()
 	n.DestroyAll()
 	n.Must(unix.Setdomainname([]byte(newUUID())))
+	n.JoinBoot()
+}
+
+// JoinBoot gives a container the boot id of the latest [Node.Reboot].
+func (n *Node) JoinBoot() {
+	n.tb.Helper()
 	n.mustRun("mount", "-n", "--bind", "/proc/sys/kernel/domainname", bootIDFile)
 }
 

@@ -1,0 +1,109 @@
+package sim_test
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/host-ledger/host-ledger/ipam"
+)
+
+// A class is a kind of history that cannot be told from a safe one, so that a
+// live address may be lost in it. docs/verdicts.md lists the same four.
+type class string
+
+const (
+	lostUnseen class = "the folder was lost while the holder was out of sight"
+	silentNode class = "the holder's node has been silent"
+	oldRecord  class = "a record looks old, and its pod cannot be seen"
+	ownStamp   class = "the pod has rewritten its own stamp"
+)
+
+// past is what has happened to an attachment that bears on its class.
+type past struct {
+	given    []netip.Addr // ever
+	madeBy   ipam.Node
+	intruder bool
+	sharesID bool // with another sandbox: an earlier one, a later one or a forger's
+	deleted  bool
+	stamped  bool // its ADD or a pass has had the chance to stamp it
+	lost     bool // the folder does not have it, and no pass has seen it since
+	forfeit  bool // its address has been lost, in one of the classes or by host-local
+}
+
+// classOf returns the class in which a call may end a live attachment's lease.
+func (w *world) classOf(a *attachment, c *call, change ipam.Change) (class, bool) {
+	if !a.reservation && a.sandbox.tampered {
+		return ownStamp, true
+	}
+	if a.lost {
+		return lostUnseen, true
+	}
+	if a.reservation {
+		return "", false
+	}
+	if a.madeBy != c.at.id() && c.tx.silent(a.madeBy, c.at.id(), change.Cause) {
+		return silentNode, true
+	}
+	if w.LiveCheck == ipam.CheckOff {
+		return oldRecord, change.Lease.Origin == ipam.Imported && w.clockStepped
+	}
+	return oldRecord, change.Lease.Origin == ipam.Imported && a.sandbox.link(a.owner.IfName) == nil
+}
+
+// silent reports whether a node has committed no sandbox's ADD to this ledger,
+// or, for a presumption, none since the presuming node's first.
+func (l *ledger) silent(node, to ipam.Node, cause ipam.Cause) bool {
+	callers := l.callers
+	if cause == ipam.Presumed {
+		first := slices.Index(callers, to)
+		if first < 0 {
+			return true
+		}
+		callers = callers[first:]
+	}
+	return !slices.Contains(callers, node)
+}
+
+// noteTake follows an ADD's pick. One in a folder that has been replaced is made again.
+func (w *world) noteTake(t *turn) {
+	a := t.about
+	if a.given = append(a.given, t.granted()...); t.folder == t.net.folder {
+		w.taken[t.process], a.madeBy = t.granted(), t.at.id()
+	}
+}
+
+// noteLoss marks the attachments that the folder no longer vouches for.
+func (w *world) noteLoss() {
+	w.losses++
+	for _, a := range w.attachments {
+		f := a.network.folder
+		held := f.ledger.leaseOf(a.owner)
+		for _, addr := range w.claims(a) {
+			leased := held.Holds(addr) && held.Origin != ipam.Imported
+			a.lost = a.lost || a.sharesID || !leased && f.records[addr].Owner != a.owner
+		}
+	}
+	w.retireOracles()
+}
+
+// notePass follows a pass that is committed. What it has seen is no longer lost, and should be stamped.
+func (w *world) notePass(c *call, r *report) {
+	if w.SecondNode && slices.ContainsFunc(r.Leases, func(l ipam.Lease) bool { return !l.Owner.Known() }) {
+		c.net.oracle = nil // it met an address between its DEL and its end, which the other node cannot see
+	}
+	if c.folder != c.net.folder || w.LiveCheck != ipam.CheckNode {
+		return
+	}
+	for _, a := range r.inSight {
+		held := c.tx.leaseOf(a.owner)
+		if a.network != c.net || len(a.holds) == 0 || a.node != c.at.node || r.blind {
+			continue
+		}
+		if !slices.ContainsFunc(a.holds, func(addr netip.Addr) bool { return !c.tx.keeps(addr, a.owner, c.at.cookie) }) {
+			a.lost = a.lost && r.losses != w.losses
+		}
+		tied := held.OfSandbox && held.Holds(a.holds[0]) && !w.OneSubnet && !a.sharesID
+		stillShown := slices.Equal(a.sandbox.addrsOn(a.owner.IfName), a.holds)
+		a.stamped = a.stamped || tied && stillShown && c.at.pinsOf != nil
+	}
+}
