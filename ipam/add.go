@@ -89,18 +89,15 @@ func (a Add) Decide(l Ledger) Decision {
 	if l.Judge != nil {
 		return a.decideAfterLook(l)
 	}
-	unexplained := a.mustLook || l.Behind || len(l.Held.Addrs) > 0 || len(a.Stamped) > 0
-	if unexplained {
+	// Only a pass can say whether an earlier sandbox of the attachment, or of its pod, still lives.
+	seenBefore := len(l.Held.Addrs) > 0 || len(a.Stamped) > 0 || len(l.Past.Namesakes) > 0
+	if seenBefore || a.mustLook || l.Behind {
 		return Decision{Step: Look, Next: a}
 	}
-	if len(l.Past.Namesakes) > 0 {
-		return Decision{Step: Look, Next: a} // its DEL may have been lost
-	}
 	grants, refusal := a.Pool.Pick(a.request(l), func(addr netip.Addr) bool {
-		anothers := l.Leased(addr) && !l.Held.Holds(addr)
-		return anothers || a.nodeKeeps(l, addr) || a.heard.answered(addr)
+		return l.Leased(addr) || a.nodeKeeps(l, addr) || a.heard.answered(addr)
 	})
-	strayRecord := slices.ContainsFunc(grants, func(g Grant) bool { return !l.Held.Holds(g.Addr) && l.Recorded(g.Addr) })
+	strayRecord := slices.ContainsFunc(grants, func(g Grant) bool { return l.Recorded(g.Addr) })
 	if refusal != nil || strayRecord {
 		return Decision{Step: Look, Next: a}
 	}
