@@ -171,14 +171,23 @@ func (a Add) inTheWay(r *Refusal, addr netip.Addr) bool {
 	return addr == r.Addr && a.mayRequest(addr)
 }
 
-func (a Add) mayRequest(addr netip.Addr) bool { return a.Pool.grants(addr, a.Lease.podNamespace()) }
+func (a Add) mayRequest(addr netip.Addr) bool {
+	if slices.Contains(a.Stamped, addr) {
+		return a.Pool.Offers(addr)
+	}
+	return a.Pool.grants(addr, a.Lease.podNamespace())
+}
 
 // request insists on the addresses that were stamped before: to move a pod off
 // one would free an address that it still uses.
 func (a Add) request(l Ledger) Request {
+	inUse := a.Stamped
+	if !a.heldElsewhere(l.Held) {
+		inUse = slices.Concat(inUse, l.Held.Addrs)
+	}
 	return Request{
 		Wanted: slices.Concat(a.Wanted, only(a.Stamped, a.mayRequest)), Earlier: slices.Concat(a.earlier, a.Stamped),
-		Cursors: l.Cursors, Latest: l.Latest, PodNamespace: a.Lease.podNamespace(), Past: l.Past,
+		Cursors: l.Cursors, Latest: l.Latest, PodNamespace: a.Lease.podNamespace(), InUse: inUse, Past: l.Past,
 	}
 }
 

@@ -22,6 +22,7 @@ type Request struct {
 	Cursors []netip.Addr // by set, where round-robin stopped; may be short or hold zero values
 
 	PodNamespace string       // empty if the pod is in none
+	InUse        []netip.Addr // its sandbox may have these already, and no policy moves it off one
 	Latest       []netip.Addr // see [Ledger]
 	Past         Past
 }
@@ -54,7 +55,10 @@ func (p Pool) Pick(req Request, taken func(netip.Addr) bool) ([]Grant, *Refusal)
 		if refusal != nil {
 			return grants, refusal
 		}
-		r, _ := p.rangeFor(addr, req.PodNamespace)
+		r, allowed := p.rangeFor(addr, req.PodNamespace)
+		if !allowed { // it is in use
+			_, r = p.RangeOf(addr)
+		}
 		grants = append(grants, Grant{addr, r.Subnet, r.Gateway, slices.Contains(req.Earlier, addr) || p.RequestOnly.Contains(addr)})
 	}
 	return grants, nil
@@ -62,14 +66,15 @@ func (p Pool) Pick(req Request, taken func(netip.Addr) bool) ([]Grant, *Refusal)
 
 func (p Pool) pickFrom(set int, req Request, taken func(netip.Addr) bool) (netip.Addr, *Refusal) {
 	inSet := func(addr netip.Addr) bool { return p.setOf(addr) == set }
+	exempt := func(addr netip.Addr) bool { return slices.Contains(req.InUse, addr) && p.Offers(addr) }
 	if wanted := only(req.Wanted, inSet); len(wanted) > 0 {
-		if !p.grants(wanted[0], req.PodNamespace) || taken(wanted[0]) {
+		if allowed := exempt(wanted[0]) || p.grants(wanted[0], req.PodNamespace); !allowed || taken(wanted[0]) {
 			return netip.Addr{}, p.unavailable(set, wanted[0])
 		}
 		return wanted[0], nil
 	}
 	for _, addr := range only(req.Earlier, inSet) {
-		if p.draws(addr, req.PodNamespace) && !taken(addr) {
+		if allowed := exempt(addr) || p.draws(addr, req.PodNamespace); allowed && !taken(addr) {
 			return addr, nil
 		}
 	}

@@ -175,3 +175,19 @@ func TestAWrongPolicyIsNamedAndNothingIsWritten(t *testing.T) {
 		}
 	})
 }
+
+// host-local knows no policy, so after a switch its pods can have any address.
+func TestNoPolicyMovesARunningPod(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods").Via(testnode.Bridge)
+		net.IPAM.Ranges = [][]Range{{{Subnet: large4}}, {{Subnet: large6, PodNamespaces: []string{"billing"}}, {Subnet: "fd01::/64"}}}
+		net.IPAM.RequestOnly = []string{"10.0.0.2"}
+		pod := started(n, hostLocal(net), 1)[0]
+		for _, stamped := range []bool{false, true} {
+			if (pod.Stamp() != "") != stamped {
+				t.Fatalf("the stamp is %q", pod.Stamp())
+			}
+			wantAddrs(t, granted(t, net.IPAMCall(testnode.Add, pod).Run()), "10.0.0.2 fd00::2")
+		}
+	})
+}
