@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 )
 
 // These steps of a plan end leases.
@@ -24,11 +23,12 @@ func (p *planner) settleDisputes(l Lease) {
 }
 
 // stillAttached reports whether a stamp for the address has its interface
-// beside it. A DEL that goes to host-local leaves the stamp, but not that.
+// beside it. A DEL that goes to host-local leaves the stamp, but not that. An
+// interface that does not show the address may be a new one, so it counts only against an older record.
 func (p *planner) stillAttached(l Lease, addr netip.Addr) bool {
 	return slices.ContainsFunc(p.holders[addr], func(h Holder) bool {
 		s, _ := p.view.sandbox(h.NSID)
-		attached := h.Applied || s.hasLink(h.Owner.IfName)
+		attached := h.Applied || s.hasLink(h.Owner.IfName) && !p.records[addr].newerThan(l)
 		return h.stampedFor(p.network, l.Owner) && attached
 	})
 }
@@ -66,6 +66,9 @@ func (p *planner) collectUnknown(l Lease, v Verdict) {
 		p.release(l, Expired, fmt.Sprintf("it is older than %s, and %s", p.policy.UnknownOlderThan, v.Reason))
 		return
 	}
+	if v.Presumed && v.doubt == elsewhere {
+		p.renew(l)
+	}
 	// Neither a runtime's list nor a missing file outweighs a sandbox that may have the address.
 	if v.Blind || v.doubt == elsewhere || v.doubt == hiddenHere {
 		return
@@ -78,6 +81,18 @@ func (p *planner) collectUnknown(l Lease, v Verdict) {
 	mayBeHidden := l.OfSandbox && p.hiding.couldHide(l)
 	if l.Origin == Imported && !mayBeHidden {
 		p.release(l.Only(func(addr netip.Addr) bool { return !p.hasRecord(addr) }), Superseded, "its record is gone, and "+v.Reason)
+	}
+}
+
+// renew goes by the record where host-local has given a silent node's lease to
+// its owner again. That sandbox may be on this node.
+func (p *planner) renew(l Lease) {
+	for _, addr := range l.Addrs {
+		if r := p.records[addr]; r.Owner.Covers(l.Owner) && r.newerThan(l) {
+			r.Owner = l.Owner
+			p.put(Import, p.imported(r), "its record is newer than its lease")
+			return
+		}
 	}
 }
 
@@ -117,7 +132,6 @@ func (p *planner) recordEndsWith(l Lease, addr netip.Addr) bool {
 	if !found || !r.BelongsTo(l.Owner) {
 		return false
 	}
-	const commitTime = 100 * time.Millisecond // by which an earlier release's own record is newer
 	if !r.Owner.Known() || l.Reserved || r.Written.Sub(l.Since).Abs() <= commitTime {
 		return true
 	}

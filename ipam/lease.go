@@ -141,6 +141,12 @@ func (r Record) BelongsTo(owner Owner) bool {
 	return !r.Owner.Known() || r.Owner.Covers(owner)
 }
 
+// commitTime is how long after its lease an earlier release writes a record.
+const commitTime = 100 * time.Millisecond
+
+// newerThan reports whether the record was written since the lease's own was.
+func (r Record) newerThan(l Lease) bool { return r.Written.Sub(l.Since) > commitTime }
+
 // ValidName reports whether CNI allows s as a container ID or a network's name.
 func ValidName(s string) bool {
 	for i, c := range []byte(s) {

@@ -51,19 +51,21 @@ func (p *planner) mayTie(l Lease, v Verdict) bool {
 	if !p.couldHaveAll(s, l) {
 		return false
 	}
-	// Another node keeps its lease unless the pod is linked to this one. A pod
-	// here that is being torn down can have the address too, so it takes a
-	// stamp, or a node that had only guessed and is silent now.
-	if l.Evidence.NSID != NoNSID && !p.located(l) {
-		guessed := l.Origin != Allocated && !l.Evidence.Stamped && p.view.silent(l.Evidence.Node)
-		if !linked || anonymous(h) && !guessed {
-			return false
-		}
+	if l.Evidence.NSID != NoNSID && !p.located(l) && !p.inherits(l, h, linked) {
+		return false
 	}
 	if c := p.view.Caller; c.in(h.NSID) && l.Owner.Covers(c.Owner) {
 		return true
 	}
 	return !anonymous(h) || p.mayGuess(l, link.Port)
+}
+
+// inherits reports whether another node's lease becomes this one's: that node
+// is silent, and the holder is linked to this one. A pod that is being torn down
+// can have the address too, so it must bear the stamp, unless the other had only guessed.
+func (p *planner) inherits(l Lease, h Holder, linked bool) bool {
+	guessed := l.Origin != Allocated && !l.Evidence.Stamped
+	return linked && p.view.silent(l.Evidence.Node) && (guessed || !anonymous(h))
 }
 
 // couldHaveAll reports whether each of the lease's addresses is in the sandbox,

@@ -57,7 +57,16 @@ type Caller struct {
 	Adding bool
 
 	HasInterface bool
-	Shut         bool // its sandbox could not be entered, so nothing is known of its interface
+	Shut         bool // Addrs is not known: the sandbox could not be entered, or the interface may be another's
+}
+
+// OfAdd returns the caller as an ADD may know it. If the main plugin has yet to
+// make the interface, one that has its name may be another attachment's.
+func (c Caller) OfAdd(w Wiring) Caller {
+	if w.CallsIPAMFirst() && c.HasInterface {
+		c.Addrs, c.Shut = nil, true
+	}
+	return c
 }
 
 // A View is what the kernel showed at one moment, and from where.

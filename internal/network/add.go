@@ -94,7 +94,7 @@ func (c *call) prepare(req AddRequest) (ipam.Add, error) {
 	if c.sandbox != nil {
 		ev.Inode = c.sandbox.Inode
 	}
-	c.newNode, c.adding = lease.OfSandbox, !c.intrudes()
+	c.newNode, c.adding, c.intruding = lease.OfSandbox, true, c.intrudes()
 	if c.watched() {
 		var err error
 		if ev.NSID, err = c.host.Identify(c.sandbox); err != nil {
@@ -121,7 +121,7 @@ func (c *call) intrudes() bool {
 }
 
 // stamps reports whether the ADD writes to its sandbox's stamp.
-func (c *call) stamps() bool { return c.watched() && c.adding }
+func (c *call) stamps() bool { return c.watched() && !c.intruding }
 
 // hint adds the command that shows who fills a pool.
 func (c *call) hint(r *ipam.Refusal) {

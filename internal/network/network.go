@@ -44,9 +44,10 @@ type call struct {
 	limited bool // it has set the process's memory limit
 
 	Attachment
-	sandbox *kernel.Namespace // nil unless the call is about a real one
-	adding  bool              // it is an ADD, and its interface is its own
-	newNode bool              // it is one that only a node makes
+	sandbox   *kernel.Namespace // nil unless the call is about a real one
+	adding    bool              // it is an ADD
+	intruding bool              // into an interface that is not its own
+	newNode   bool              // it is a call that only a node makes
 }
 
 func (n Network) begin() *call {

@@ -155,10 +155,14 @@ func (c *call) caller() *ipam.Caller {
 		return nil
 	}
 	addrs, err := c.sandbox.Addrs(c.Owner.IfName) // without them it claims nothing
-	return &ipam.Caller{
-		Owner: c.Owner, NSID: c.host.NSID(c.sandbox), Path: c.Netns, Addrs: addrs, Adding: c.adding,
+	caller := ipam.Caller{
+		Owner: c.Owner, NSID: c.host.NSID(c.sandbox), Path: c.Netns, Addrs: addrs, Adding: c.adding && !c.intruding,
 		HasInterface: err == nil, Shut: errors.Is(err, fs.ErrPermission),
 	}
+	if c.adding {
+		caller = caller.OfAdd(c.Pool.Wiring)
+	}
+	return &caller
 }
 
 // cached looks in the runtime's cache for the attachments whose kind is yet to be decided.

@@ -67,7 +67,7 @@ func (c *call) prepare(a *attachment) ipam.Add {
 	if c.sandbox != nil {
 		ev.Inode = c.sandbox.inode
 	}
-	c.newNode, c.adding = lease.OfSandbox, !c.intrudes()
+	c.newNode, c.adding, c.intruding = lease.OfSandbox, true, c.intrudes()
 	if c.watched() {
 		ev.NSID, ev.Cookie = c.at.identify(c.sandbox), c.sandbox.cookie
 	}
@@ -88,7 +88,7 @@ func (c *call) intrudes() bool {
 	return !slices.ContainsFunc(c.sandbox.stamp, func(e ipam.Stamp) bool { return e.Owner.IfName == c.owner.IfName && len(e.Addrs) > 0 })
 }
 
-func (c *call) stamps() bool { return c.watched() && c.adding }
+func (c *call) stamps() bool { return c.watched() && !c.intruding }
 
 func (c *call) stamped() []netip.Addr {
 	if !c.watched() {

@@ -15,8 +15,8 @@ type call struct {
 	owner   ipam.Owner
 	sandbox *sandbox // nil unless it is about one
 	path    string
-	adding  bool
-	newNode bool
+
+	adding, intruding, newNode bool
 
 	asked, deserved bool // of the oracle
 
@@ -101,10 +101,14 @@ func (c *call) caller() *ipam.Caller {
 	if c.sandbox == nil {
 		return nil
 	}
-	return &ipam.Caller{
-		Owner: c.owner, NSID: c.at.nsid(c.sandbox), Path: c.path, Adding: c.adding,
+	caller := ipam.Caller{
+		Owner: c.owner, NSID: c.at.nsid(c.sandbox), Path: c.path, Adding: c.adding && !c.intruding,
 		Addrs: c.sandbox.addrsOn(c.owner.IfName), HasInterface: c.sandbox.link(c.owner.IfName) != nil,
 	}
+	if c.adding {
+		caller = caller.OfAdd(c.net.pool.Wiring)
+	}
+	return &caller
 }
 
 // look takes a view, and returns it with its judge.

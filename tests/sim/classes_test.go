@@ -88,8 +88,9 @@ func (w *world) noteLoss() {
 
 // notePass follows a pass that is committed. What it has seen is no longer lost, and should be stamped.
 func (w *world) notePass(c *call, r *report) {
-	if w.SecondNode && slices.ContainsFunc(r.Leases, func(l ipam.Lease) bool { return !l.Owner.Known() }) {
-		c.net.oracle = nil // it met an address between its DEL and its end, which the other node cannot see
+	mayStay := w.SecondNode || w.Reclaim == ipam.ReclaimProven
+	if mayStay && slices.ContainsFunc(r.Leases, func(l ipam.Lease) bool { return !l.Owner.Known() }) {
+		c.net.oracle = nil // it met an address between its DEL and its end, and only this node can prove that
 	}
 	if c.folder != c.net.folder || w.LiveCheck != ipam.CheckNode {
 		return
@@ -104,6 +105,7 @@ func (w *world) notePass(c *call, r *report) {
 		}
 		tied := held.OfSandbox && held.Holds(a.holds[0]) && !w.OneSubnet && !a.sharesID
 		stillShown := slices.Equal(a.sandbox.addrsOn(a.owner.IfName), a.holds)
-		a.stamped = a.stamped || tied && stillShown && c.at.pinsOf != nil
+		misnamed := slices.ContainsFunc(a.sandbox.stamp, func(e ipam.Stamp) bool { return e.Owner != a.owner && overlap(e.Addrs, a.holds) })
+		a.stamped = a.stamped || tied && stillShown && !misnamed && c.at.pinsOf != nil
 	}
 }

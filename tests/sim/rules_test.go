@@ -119,7 +119,7 @@ func (w *world) checkDecision(t *turn, r *report) {
 	} else if served && len(t.Ended) > 0 {
 		w.failf("%s presumed where host-local would have served it", t.about)
 	}
-	if t.Step != ipam.Refuse || t.Refusal.Cause == ipam.Duplicate {
+	if t.abandoned || t.Step != ipam.Refuse || t.Refusal.Cause == ipam.Duplicate {
 		return
 	}
 	for _, addr := range t.net.addrs[t.Refusal.Set] {
