@@ -107,12 +107,23 @@ func only[T any](items []T, keep func(T) bool) (kept []T) {
 	return kept
 }
 
+// among returns a test for being one of addrs. They are mostly one or two, but
+// records that all have the same text make a lease of thousands.
 func among(addrs []netip.Addr) func(netip.Addr) bool {
-	return func(addr netip.Addr) bool { return slices.Contains(addrs, addr) }
+	const few = 16
+	if len(addrs) <= few {
+		return func(addr netip.Addr) bool { return slices.Contains(addrs, addr) }
+	}
+	set := make(map[netip.Addr]bool, len(addrs))
+	for _, addr := range addrs {
+		set[addr] = true
+	}
+	return func(addr netip.Addr) bool { return set[addr] }
 }
 
 func notAmong(addrs []netip.Addr) func(netip.Addr) bool {
-	return func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) }
+	isAmong := among(addrs)
+	return func(addr netip.Addr) bool { return !isAmong(addr) }
 }
 
 // Holds reports whether addr is one of the lease's.

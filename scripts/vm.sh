@@ -41,7 +41,7 @@ cp "$plugins"/{host-ledger,host-local,bridge} root/plugins/
 GOARCH=amd64 CGO_ENABLED=0 go -C "$repo" test -c -tags vm -ldflags '-s -w' -o "$scratch/root/bin/" ./tests/vm
 
 # Each module comes after those that it needs.
-modprobe --dirname "$debian" --set-version "$release" --config /dev/null --show-depends --all virtio_pci virtio_blk ext4 bridge veth |
+modprobe --dirname "$debian" --set-version "$release" --config /dev/null --show-depends --all virtio_pci virtio_blk ext4 bridge veth dummy vrf |
 	awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
 	while read -r module; do
 		cp "$module" root/modules/

@@ -223,11 +223,12 @@ func (tx *Tx) take(l ipam.Lease) (fresh uint64) {
 	}
 	key := leaseKey(l)
 	for _, addr := range l.Addrs {
+		if bytes.Equal(tx.get(addrKey(addr)), key) {
+			continue
+		}
 		switch held, leased := tx.LeaseAt(addr); {
 		case !leased:
 			fresh++
-		case held.Owner == l.Owner:
-			continue
 		case held.Owner.Known():
 			abort(fmt.Errorf("%s is leased already", addr))
 		default:
@@ -242,14 +243,21 @@ func (tx *Tx) take(l ipam.Lease) (fresh uint64) {
 
 // free takes addresses out of their leases, and returns how many were in one.
 func (tx *Tx) free(addrs []netip.Addr) (freed uint64) {
+	ending := make(map[netip.Addr]bool, len(addrs))
+	for _, addr := range addrs {
+		ending[addr] = true
+	}
 	for _, addr := range addrs {
 		l, leased := tx.LeaseAt(addr)
 		if !leased {
 			continue
 		}
-		freed, tx.frees = freed+1, true
-		tx.delete(addrKey(addr))
-		if rest := l.Only(func(a netip.Addr) bool { return a != addr }); len(rest.Addrs) > 0 {
+		// All of a lease's at once, since one owner can have thousands.
+		for _, ended := range l.Only(func(a netip.Addr) bool { return ending[a] }).Addrs {
+			freed, tx.frees = freed+1, true
+			tx.delete(addrKey(ended))
+		}
+		if rest := l.Only(func(a netip.Addr) bool { return !ending[a] }); len(rest.Addrs) > 0 {
 			tx.putLease(rest)
 		} else {
 			tx.deleteLease(l)

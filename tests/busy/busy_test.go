@@ -76,9 +76,16 @@ func startAll(disk *testnode.Meter, net Network, pods []*Pod) (finish func() []t
 }
 
 // writeRecords leaves count records as host-local would have, from first on.
-func writeRecords(n *Node, net Network, first string, count int) {
+func writeRecords(n *Node, net Network, first string, count int, content func(int) string) (paths []string) {
 	n.Must(os.MkdirAll(net.Dir(), 0o755))
 	for i, addr := 0, netip.MustParseAddr(first); i < count; i, addr = i+1, addr.Next() {
-		n.Must(os.WriteFile(filepath.Join(net.Dir(), addr.String()), fmt.Appendf(nil, "%016x%048x\r\neth0", uint64(i)*0x9e3779b97f4a7c15, i), 0o600))
+		paths = append(paths, filepath.Join(net.Dir(), addr.String()))
+		n.Must(os.WriteFile(paths[i], []byte(content(i)), 0o600))
 	}
+	return paths
+}
+
+// podsRecord gives IDs in no order, as a runtime does.
+func podsRecord(i int) string {
+	return fmt.Sprintf("%016x%048x\r\neth0", uint64(i)*0x9e3779b97f4a7c15, i)
 }

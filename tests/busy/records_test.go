@@ -1,6 +1,7 @@
 package busy
 
 import (
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -19,21 +20,48 @@ func inMemory(t *testing.T, n *Node) {
 
 // Processor time stands in for a count here. Ten times the records took 67
 // times as long while the work grew with their square.
-func TestAnImportGrowsWithTheRecords(t *testing.T) {
-	onNode(t, func(n *Node) {
-		inMemory(t, n)
-		cost := func(name string, records int) time.Duration {
-			net := n.Network(name, "10.0.0.0/14")
-			writeRecords(n, net, "10.1.0.0", records)
-			add := testnode.Start(net.Call(testnode.Add, n.Pod(name)).Cmd())
-			wantSuccess(t, add.Finish().Reply())
-			return add.ProcessState.UserTime() + add.ProcessState.SystemTime()
+func TestPassesGrowWithTheRecords(t *testing.T) {
+	t.Parallel()
+	steps := []string{"the import", "a pass that imports one more", "a rebuild", "a pass after half the records went"}
+	for name, content := range map[string]func(int) string{
+		"of as many pods": podsRecord,
+		"of one owner":    func(int) string { return "reserved" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onNode(t, func(n *Node) {
+				inMemory(t, n)
+				few, many := passCosts(t, n, 2000, content), passCosts(t, n, 20_000, content)
+				for i, step := range steps {
+					if t.Logf("%s takes %v, and %v with ten times the records", step, few[i], many[i]); many[i] > 30*few[i] {
+						t.Error("that is far more than ten times as long")
+					}
+				}
+			})
+		})
+	}
+}
+
+func passCosts(t *testing.T, n *Node, records int, content func(int) string) (costs []time.Duration) {
+	net := n.Network(fmt.Sprint("net", records), "10.0.0.0/14")
+	run := func(call testnode.Call) {
+		process := testnode.Start(call.Cmd())
+		if out := process.Finish(); out.Exit != 0 {
+			t.Fatal(out)
 		}
-		few, many := cost("few", 3000), cost("many", 30_000)
-		if t.Logf("3,000 records take %v, and 30,000 take %v", few, many); many > 25*few {
-			t.Error("that is far more than ten times as long")
-		}
-	})
+		costs = append(costs, process.ProcessState.UserTime()+process.ProcessState.SystemTime())
+	}
+	gc := testnode.Call{Argv: []string{testnode.HostLedger.Path(), "gc", net.Name, "--data-dir", n.DataDir}}
+	paths := writeRecords(n, net, "10.1.0.0", records, content)
+	run(net.Call(testnode.Add, n.Pod(net.Name)))
+	writeRecords(n, net, "10.2.0.0", 1, content)
+	run(gc)
+	n.Must(os.Truncate(net.LedgerPath(), 0))
+	run(gc)
+	for _, path := range paths[:records/2] {
+		n.Must(os.Remove(path))
+	}
+	run(gc)
+	return costs
 }
 
 func TestCallsGetThroughALongImport(t *testing.T) {
@@ -42,7 +70,7 @@ func TestCallsGetThroughALongImport(t *testing.T) {
 		inMemory(t, n)
 		net := n.Network("pods", "10.0.0.0/14")
 		net.IPAM.LockTimeout = "1s"
-		writeRecords(n, net, "10.1.0.0", records)
+		writeRecords(n, net, "10.1.0.0", records, podsRecord)
 		first := testnode.Start(net.Call(testnode.Add, n.Pod("first")).Cmd())
 		testnode.Eventually(t, "the import has begun", func() bool {
 			_, err := os.Stat(net.LedgerPath())
