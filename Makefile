@@ -7,13 +7,15 @@ export CGO_ENABLED := 0
 # The plugin and the reference tools share their flags, so that benchmarks compare like with like.
 BUILD := go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-LINT_VERSION := v2.15.0
-LINT         := bin/lint-$(LINT_VERSION)/golangci-lint
-NFPM_VERSION := v2.48.0
-NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
-MODULES      := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod tests/*/go.mod))
+LINT_VERSION     := v2.15.0
+LINT             := bin/lint-$(LINT_VERSION)/golangci-lint
+NFPM_VERSION     := v2.48.0
+NFPM             := bin/nfpm-$(NFPM_VERSION)/nfpm
+GREMLINS_VERSION := v0.6.0
+GREMLINS         := bin/gremlins-$(GREMLINS_VERSION)/gremlins
+MODULES          := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod tests/*/go.mod))
 
-.PHONY: build tools demo test soak faults fuzz bench e2e vm lint install dist clean
+.PHONY: build tools demo test soak mutate faults fuzz bench e2e vm lint install dist clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/host-ledger
@@ -31,6 +33,12 @@ test: build tools
 
 soak: build tools
 	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v -run 'Simulator|Replay|Soak' ./tests/sim ./tests/node
+
+mutate: $(GREMLINS)
+	GREMLINS=$(CURDIR)/$(GREMLINS) scripts/mutate.sh $(FILES)
+
+$(GREMLINS):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/go-gremlins/gremlins/cmd/gremlins@$(GREMLINS_VERSION)
 
 faults: build tools
 	HOST_LEDGER_LONG=1 go test -count=1 -timeout 2h -v ./tests/faults

@@ -49,12 +49,14 @@ func (s *scene) add() Add {
 			}
 		}
 	}
+	a.Lease.Pod = s.pod
 	return a
 }
 
 // ledger is what the ADD finds under the lock.
 func (s *scene) ledger() Ledger {
-	l := Ledger{Now: rightNow, Cursors: s.cursors}
+	l := Ledger{Now: rightNow, Cursors: s.cursors, Latest: s.latest, Past: s.past()}
+	l.OnNode = func(a netip.Addr) NodeUse { return s.onNode[a] }
 	l.Leased = func(a netip.Addr) bool {
 		return slices.ContainsFunc(s.leases, func(l Lease) bool { return l.Holds(a) })
 	}

@@ -123,3 +123,48 @@ func TestRosterOfCalls(t *testing.T) {
 		}
 	}
 }
+
+func TestWhenAPassIsOverdue(t *testing.T) {
+	const never, forASandbox, always, unfamiliar = "never", "for a sandbox", "always", "always, as unfamiliar"
+	after := func(node Node) Calls { return Calls{Roster{presence(node, 1, 1)}, node, anHourAgo} }
+	tests := []struct {
+		name  string
+		calls Calls
+		want  string
+	}{
+		{"a new ledger", Calls{}, unfamiliar},
+		{"an earlier release has served this node", Calls{Home: here, LastPass: anHourAgo}, unfamiliar},
+		{"this release has", after(here), never},
+		{"so it has, and another node has called since", Calls{Roster{presence(here, 1, 1), presence(nextDoor, 2, 2)}, nextDoor, anHourAgo}, never},
+		{"the machine has rebooted", after(lastBoot), always},
+		{"only gc has run in this boot", Calls{Home: Node{Boot: here.Boot}, LastPass: anHourAgo}, forASandbox},
+		{"only another node has called", after(nextDoor), forASandbox},
+	}
+	for _, tt := range tests {
+		got := map[[3]bool]string{
+			{false, false, false}: never, {true, false, false}: forASandbox, {true, true, false}: always, {true, true, true}: unfamiliar,
+		}[[3]bool{tt.calls.Overdue(here, true), tt.calls.Overdue(here, false), tt.calls.Unfamiliar(here)}]
+		if got != tt.want {
+			t.Errorf("%s: got %q", tt.name, got)
+		}
+	}
+}
+
+func TestWhereAPassLeavesHome(t *testing.T) {
+	tests := []struct {
+		name         string
+		given        given
+		before, want Node
+	}{
+		{"a node's call", nil, lastBoot, here},
+		{"gc, first after a reboot", given{fromGC}, lastBoot, Node{Boot: here.Boot}},
+		{"a blind gc leaves the boot to the next pass", given{fromGC, blindView}, lastBoot, lastBoot},
+		{"gc, where an earlier release has served a node", given{fromGC}, nextDoor, nextDoor},
+	}
+	for _, tt := range tests {
+		v := &tt.given.scene().view
+		if c := (Calls{Home: tt.before}).With(v).AfterPass(v); c.Home != tt.want || c.LastPass != rightNow || !slices.Equal(c.Nodes, v.Nodes) {
+			t.Errorf("%s: got %+v", tt.name, c)
+		}
+	}
+}

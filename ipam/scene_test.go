@@ -74,7 +74,12 @@ type scene struct {
 	policy  Policy
 	byGC    bool // the call makes no new node
 
-	wanted, cursors, odd []netip.Addr // for an ADD
+	// For an ADD:
+	pod                          string
+	wanted, cursors, latest, odd []netip.Addr
+	onNode                       map[netip.Addr]NodeUse
+	memories                     []Memory
+	wire                         map[netip.Addr]string // who answers for each address
 }
 
 // A fact is one thing that is true of a scene.
@@ -96,6 +101,7 @@ func (facts given) scene() *scene {
 			Node: here, BootTime: bootedAt, Now: rightNow, Local: true, LocalBoot: true,
 			Unread: map[NSID]string{}, Paths: map[string]NSID{}, Cookies: map[string]uint64{}, Cached: map[Owner]string{},
 		},
+		onNode: map[netip.Addr]NodeUse{}, wire: map[netip.Addr]string{},
 	}
 	facts.holdsIn(s)
 	slices.SortFunc(s.view.Sandboxes, func(a, b Sandbox) int { return int(a.NSID - b.NSID) })
@@ -164,7 +170,8 @@ type namespace struct {
 }
 
 func (n namespace) holdsIn(s *scene) {
-	s.view.Sandboxes = append(s.view.Sandboxes, n.Sandbox)
+	others := only(s.view.Sandboxes, func(other Sandbox) bool { return other.NSID != n.NSID })
+	s.view.Sandboxes = append(others, n.Sandbox)
 	if n.unread {
 		s.view.Unread[n.NSID] = "permission denied"
 	}

@@ -101,6 +101,15 @@ func TestAddressDump(t *testing.T) {
 	}
 }
 
+// A kernel that ignores the target nsid answers with the node's own lo.
+func TestALinkMustComeFromTheNamespaceThatWasAsked(t *testing.T) {
+	for from, want := range map[ipam.NSID]error{5: nil, 6: errNoEcho, ipam.NoNSID: errNoEcho} {
+		if _, err := parseLink(linkRequest(loopbackIndex, from).body, 5); !errors.Is(err, want) {
+			t.Errorf("from %d: got %v, want %v", from, err, want)
+		}
+	}
+}
+
 func FuzzNetlinkReply(f *testing.F) {
 	f.Add(datagram(addrReply(0, 5), doneReply(0)))
 	f.Add(datagram(linkRequest(1, 5).with(unix.IFLA_IFALIAS, []byte(goldenStamp+"\x00")).withInt(unix.IFLA_LINK_NETNSID, 0)))
