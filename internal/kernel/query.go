@@ -154,7 +154,8 @@ func (c *conn) nsids() ([]ipam.NSID, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the network namespaces: %w", err)
 	}
-	if !mayFillDatagram(size) {
+	// The kernel lists them in order, so a list that reaches the host's own id is whole.
+	if !mayFillDatagram(size) || slices.Contains(ids, ownID) {
 		return sortedSet(ids), nil
 	}
 	last := slices.Max(ids)

@@ -50,11 +50,15 @@ func (n Network) Add(req AddRequest) (grants []ipam.Grant, err error) {
 	return grants, err
 }
 
+// add gives up once its yields have taken lockTimeout. The time in the queue
+// does not count, since a queue that moves fails nobody.
 func (c *call) add(add ipam.Add) ([]ipam.Grant, error) {
-	for deadline := time.Now().Add(c.LockTimeout); ; {
+	for yielding := time.Duration(0); ; {
 		t := &turn{call: c}
 		err := c.withLedger(func(st *store.Store) error { return t.decide(st, add) })
-		err = t.confirm(err)
+		if err = t.confirm(err); t.Step == ipam.Yield {
+			yielding += time.Since(t.began)
+		}
 		if err != nil || t.Step == ipam.Yield {
 			t.giveBack(err)
 		}
@@ -69,7 +73,7 @@ func (c *call) add(add ipam.Add) ([]ipam.Grant, error) {
 			time.Sleep(t.Pause)
 		case t.Step == ipam.Probe:
 			t.probe()
-		case time.Now().After(deadline):
+		case yielding > c.LockTimeout:
 			return nil, fmt.Errorf("%w until lockTimeout ran out: %s", ErrContended, t.Why)
 		}
 		add = t.Next
@@ -138,12 +142,14 @@ func (c *call) hint(r *ipam.Refusal) {
 type turn struct {
 	*call
 	ipam.Decision
-	scan *kernel.Scan // running since the stamp was written
+	began time.Time    // when it got the lock
+	scan  *kernel.Scan // running since the stamp was written
 }
 
 // decide makes a decision under the lock and carries it out, in one commit at most.
 func (t *turn) decide(st *store.Store, add ipam.Add) error {
-	if t.abandoned() {
+	t.dropScan() // of an attempt that met damage, or lost its folder
+	if t.began = time.Now(); t.abandoned() {
 		return ErrAbandoned
 	}
 	var (

@@ -16,6 +16,14 @@ func (t *turn) startScan() {
 	}
 }
 
+// dropScan waits for a scan whose outcome is of no use, to have the host to itself again.
+func (t *turn) dropScan() {
+	if t.scan != nil {
+		_, _ = t.scan.Finish()
+		t.scan = nil
+	}
+}
+
 // finishScan returns an empty view if there is no scan. Which interface has an
 // address is looked up only if the caller's sandbox shows one of the pool's.
 func (t *turn) finishScan() (*ipam.View, error) {
@@ -41,7 +49,7 @@ func (t *turn) finishScan() (*ipam.View, error) {
 // confirm turns a Take into an Answer or a Yield, unless it has failed already.
 func (t *turn) confirm(failure error) error {
 	if failure != nil || t.Step != ipam.Take {
-		_, _ = t.finishScan() // only to have the host to itself again
+		t.dropScan()
 		return failure
 	}
 	for {

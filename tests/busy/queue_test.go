@@ -51,6 +51,28 @@ func TestAMovingQueueFailsNobody(t *testing.T) {
 	})
 }
 
+// The ledger knows nothing of 10.0.0.3, so the ADD has to yield it and pick again.
+func TestTimeInAMovingQueueDoesNotCountAgainstASecondPick(t *testing.T) {
+	onNode(t, func(n *Node) {
+		const lockTimeout = time.Second
+		net, squatter := n.Network("pods", smallSubnet), n.Pod("squatter")
+		net.IPAM.LockTimeout = lockTimeout.String()
+		net.Via(testnode.Bridge).MustAdd(squatter)
+		squatter.IP("addr add 10.0.0.3/32 dev eth0")
+		lock := holdLock(n, net)
+		add := testnode.Start(net.Call(testnode.Add, n.Pod("web")).Cmd())
+		testnode.Eventually(t, "the ADD queues", func() bool { return waiters(n) == 1 })
+		for range 30 {
+			time.Sleep(lockTimeout / 20)
+			n.Must(os.Chtimes(lock.Name(), time.Now(), time.Now()))
+		}
+		n.Must(lock.Close())
+		reply := add.Finish().Reply()
+		wantSuccess(t, reply)
+		wantAddrs(t, reply.Addrs, "10.0.0.4")
+	})
+}
+
 // These holders write nothing, like host-local's calls on a full pool. The ADD
 // is stopped whenever the lock changes hands, so that it never gets a turn.
 func TestAQueueOfOtherProgramsCountsAsMoving(t *testing.T) {

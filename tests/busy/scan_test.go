@@ -2,8 +2,12 @@ package busy
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/host-ledger/host-ledger/internal/testnode"
 )
@@ -53,4 +57,38 @@ func TestTheScanReadsLongAnswersToTheirEnd(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The list of this many nsids is as long as one that the kernel has cut at a page.
+func TestAListOfNSIDsThatFillsAPageCostsNoSearch(t *testing.T) {
+	onNode(t, func(n *Node) {
+		neighbours := min(os.Getpagesize(), 8<<10) / 32
+		meter, net := n.Meter(testnode.Netlink, 0), n.Network("pods", "10.0.0.0/24")
+		net.MustAdd(n.Pod("first"))
+		for _, pod := range n.Pods(neighbours) {
+			n.IP("netns set %s auto", filepath.Base(pod.NetNS))
+		}
+		wantSuccess(t, meter.Run(net.Call(testnode.Add, n.Pod("newcomer"))))
+		if got := meter.Count(); got > 3*neighbours {
+			t.Errorf("%d pods cost %d netlink calls", neighbours, got)
+		}
+	})
+}
+
+// The ADD finds its folder gone when it writes its record, and starts over while its scan is still reading.
+func TestAnAddThatStartsOverWaitsForItsScan(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net, pod := n.Network("pods", smallSubnet), n.Pod("web")
+		net.MustAdd(n.Pod("first"))
+		add := n.Meter(testnode.Netlink, 20*time.Millisecond).Start(net.Call(testnode.Add, pod).Cmd())
+		ledger, err := os.Stat(net.LedgerPath())
+		n.Must(err)
+		testnode.Eventually(t, "the ADD has the ledger", func() bool {
+			return strings.Contains(locks(n), fmt.Sprintf(":%d ", ledger.Sys().(*syscall.Stat_t).Ino))
+		})
+		n.Must(os.RemoveAll(net.Dir()))
+		reply := add.Finish().Reply()
+		wantSuccess(t, reply)
+		wantAddrs(t, reply.Addrs, "10.0.0.3")
+	})
 }
