@@ -33,13 +33,17 @@ type Document struct {
 	Plugins    []Step
 }
 
-// A Step is one plugin of a document, with the keys that say where it keeps its state.
+// A Step is one plugin of a document, with the keys that say how it links
+// its pods and where it keeps its state.
 type Step struct {
 	Type         string
 	Capabilities map[string]bool
 	IPAM         map[string]json.RawMessage
 
+	Bridge, VLAN, Master, LinkInContainer json.RawMessage
+
 	SubnetFile, DataDir string // flannel's
+	Delegate            *Step  // flannel's too
 
 	CNIDir    cnicache.Cache // Multus's
 	Delegates []json.RawMessage
@@ -170,11 +174,21 @@ func (s Step) config(name string) (netconf.Config, bool) {
 	if ipamType != "host-local" && ipamType != "host-ledger" {
 		return netconf.Config{}, false
 	}
-	conf, err := parseIPAM(name, s.IPAM)
+	conf, err := parseIPAM(name, s.main(), s.IPAM)
 	if s.isFlannel() {
 		conf.Pool.Sets = s.flannelRanges()
 	}
 	return conf, err == nil
+}
+
+// main returns the plugin that links the pods. flannel leaves that to another.
+func (s Step) main() Step {
+	if !s.isFlannel() {
+		return s
+	}
+	delegate := *cmp.Or(s.Delegate, new(Step))
+	delegate.Type = cmp.Or(delegate.Type, "bridge")
+	return delegate
 }
 
 func (s Step) flannelRanges() []ipam.RangeSet {
@@ -182,11 +196,14 @@ func (s Step) flannelRanges() []ipam.RangeSet {
 	return sets
 }
 
-func parseIPAM(name string, keys map[string]json.RawMessage) (netconf.Config, error) {
+func parseIPAM(name string, main Step, keys map[string]json.RawMessage) (netconf.Config, error) {
 	if keys == nil {
 		keys = map[string]json.RawMessage{}
 	}
-	data, err := json.Marshal(map[string]any{"cniVersion": "1.0.0", "name": name, "ipam": keys})
+	data, err := json.Marshal(map[string]any{
+		"cniVersion": "1.0.0", "name": name, "ipam": keys,
+		"type": main.Type, "bridge": main.Bridge, "vlan": main.VLAN, "master": main.Master, "linkInContainer": main.LinkInContainer,
+	})
 	if err != nil {
 		return netconf.Config{}, err
 	}
@@ -220,6 +237,6 @@ func RangesOf(subnets []netip.Prefix) ([]ipam.RangeSet, error) {
 	for i, subnet := range subnets {
 		sets[i] = `[{"subnet":"` + subnet.String() + `"}]`
 	}
-	conf, err := parseIPAM("any", map[string]json.RawMessage{"ranges": []byte("[" + strings.Join(sets, ",") + "]")})
+	conf, err := parseIPAM("any", Step{}, map[string]json.RawMessage{"ranges": []byte("[" + strings.Join(sets, ",") + "]")})
 	return conf.Pool.Sets, err
 }

@@ -69,6 +69,7 @@ func (n *Network) complete(known []netconf.Config) {
 	})
 	if i := slices.IndexFunc(known, func(c netconf.Config) bool { return len(c.Pool.Sets) > 0 }); i >= 0 {
 		n.Delegated, n.Routes, n.LogFile = known[i].Pool, known[i].Routes, known[i].LogFile
+		n.Pool.Wiring = n.Delegated.Wiring // for a ledger that has yet to learn it
 		if !hasLedger(n.Config) {
 			n.Pool = n.Delegated
 		}

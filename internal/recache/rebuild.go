@@ -112,7 +112,8 @@ func resultOf(addrs []netip.Addr, pool ipam.Pool, routes []*types.Route, w kerne
 		if i < 0 {
 			return nil, fmt.Errorf("%s no longer has %s", w.Name, addr)
 		}
-		r.IPs = append(r.IPs, &current.IPConfig{Interface: &index, Address: ipNet(w.Prefixes[i]), Gateway: gatewayOf(addr, pool).AsSlice()})
+		_, within := pool.RangeOf(addr)
+		r.IPs = append(r.IPs, &current.IPConfig{Interface: &index, Address: ipNet(w.Prefixes[i]), Gateway: within.Gateway.AsSlice()})
 	}
 	for _, route := range w.Routes {
 		// The pod may have routes of its own, which CHECK must not come to expect.
@@ -123,15 +124,6 @@ func resultOf(addrs []netip.Addr, pool ipam.Pool, routes []*types.Route, w kerne
 		}
 	}
 	return r, nil
-}
-
-func gatewayOf(addr netip.Addr, pool ipam.Pool) netip.Addr {
-	for _, r := range slices.Concat(pool.Sets...) {
-		if r.Contains(addr) {
-			return r.Gateway
-		}
-	}
-	return netip.Addr{}
 }
 
 func ipNet(p netip.Prefix) net.IPNet {
