@@ -126,7 +126,7 @@ func (r Rollout) inDelegate() Finding {
 func (r Rollout) CheckNetwork(n network.Network, s *network.Snapshot, kept *network.Report) []Finding {
 	var all findings
 	config, _ := r.Plugin(n.Name, n.DataDir)
-	hasServed := s.State.Counts.Allocations > 0
+	hasServed := servedPods(s)
 	switch program := r.Programs.Called(config.IPAMType); {
 	case r.Programs.Undone && config.IPAMType != confdir.HostLedger: // overwritten says it
 	case config.IPAMType == confdir.HostLocal && program.IsForeign():
@@ -138,6 +138,17 @@ func (r Rollout) CheckNetwork(n network.Network, s *network.Snapshot, kept *netw
 		all.add(r.bypassed(n, startedByHostLocal(n, kept, since)))
 	}
 	return all
+}
+
+// servedPods passes over what reserve has allocated, which it does on host-local's networks too.
+func servedPods(s *network.Snapshot) bool {
+	reserved := s.State.Counts.Releases[ipam.Manual]
+	for _, l := range s.Leases {
+		if l.Reserved && l.Origin == ipam.Allocated {
+			reserved += uint64(len(l.Addrs))
+		}
+	}
+	return s.State.Counts.Allocations > reserved
 }
 
 func (r Rollout) reverted(n network.Network, config confdir.Plugin) Finding {
