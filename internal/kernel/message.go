@@ -214,6 +214,7 @@ func parseAddr(body []byte, id ipam.NSID) (ifAddr, error) {
 type link struct {
 	index      int32
 	name, kind string
+	mac        string // its bytes
 	alias      string
 	altNames   []string
 	master     int32     // the bridge, say, that it is a port of
@@ -245,6 +246,8 @@ func parseLink(body []byte, id ipam.NSID) (link, error) {
 			l.alias = textOf(value)
 		case unix.IFLA_IFNAME:
 			l.name = textOf(value)
+		case unix.IFLA_ADDRESS:
+			l.mac = string(value)
 		case unix.IFLA_PROP_LIST:
 			l.altNames = nested(value, unix.IFLA_ALT_IFNAME)
 		case unix.IFLA_LINKINFO:

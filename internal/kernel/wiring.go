@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"net"
@@ -75,19 +74,19 @@ func ReadWiring(path string, addr netip.Addr) (Wiring, error) {
 	if err != nil {
 		return Wiring{}, err
 	}
-	own, err := inside.port(index)
+	own, err := inside.linkAt(index)
 	if err != nil {
 		return Wiring{}, err
 	}
-	w := Wiring{Device: own.Device, Prefixes: prefixes}
+	w := Wiring{Device: own.device(), Prefixes: prefixes}
 	if w.Routes, err = inside.routesThrough(index); err != nil {
 		return Wiring{}, err
 	}
 	// A macvlan's lower link is in the node too, but does not lead back.
-	peer, err := h.conn.port(own.lower)
-	if leadsBack := err == nil && peer.lower == index && peer.lowerIn == h.NSID(ns); leadsBack {
-		bridge, _ := h.conn.port(peer.master) // none for ptp
-		w.Peer, w.Bridge = peer.Device, bridge.Device
+	peer, err := h.conn.linkAt(own.lower)
+	if leadsBack := err == nil && peer.lower == index && peer.peer == h.NSID(ns); leadsBack {
+		bridge, _ := h.conn.linkAt(peer.master) // none for ptp
+		w.Peer, w.Bridge = peer.device(), bridge.device()
 	}
 	return w, nil
 }
@@ -116,37 +115,15 @@ func (c *conn) interfaceWith(addr netip.Addr) (index int32, prefixes []netip.Pre
 	return index, byIndex[index], err
 }
 
-// A port is a link, with the links that it is tied to. Zero is no link's index.
-type port struct {
-	Device
-	master, lower int32
-	lowerIn       ipam.NSID
+// linkAt returns one of the socket's own links.
+func (c *conn) linkAt(index int32) (link, error) {
+	if index == 0 {
+		return link{}, unix.ENODEV
+	}
+	return c.link(linkRequest(index, ipam.NoNSID), ipam.NoNSID)
 }
 
-func (c *conn) port(index int32) (port, error) {
-	p := port{lowerIn: ipam.NoNSID}
-	if index == 0 {
-		return p, unix.ENODEV
-	}
-	err := c.do(linkRequest(index, ipam.NoNSID), func(body []byte) error {
-		for attr, value := range attrs(body, unix.SizeofIfInfomsg) {
-			switch attr {
-			case unix.IFLA_IFNAME:
-				p.Name = string(bytes.TrimRight(value, "\x00"))
-			case unix.IFLA_ADDRESS:
-				p.MAC = net.HardwareAddr(value).String()
-			case unix.IFLA_MASTER:
-				p.master, _ = intOf(value)
-			case unix.IFLA_LINK:
-				p.lower, _ = intOf(value)
-			case unix.IFLA_LINK_NETNSID:
-				p.lowerIn = nsidOf(value)
-			}
-		}
-		return nil
-	})
-	return p, err
-}
+func (l link) device() Device { return Device{l.name, net.HardwareAddr(l.mac).String()} }
 
 func (c *conn) routesThrough(index int32) (routes []Route, err error) {
 	err = c.dump(request{kind: unix.RTM_GETROUTE, body: make([]byte, unix.SizeofRtMsg)}, func(body []byte) error {
