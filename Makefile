@@ -49,7 +49,7 @@ fuzz:
 # The binaries are installed afresh: how a file came into the page cache changes a call's time by a tenth.
 bench: build tools
 	$(BUILD) -o bin/ ./tests/bench/empty
-	install -D -t bin/bench bin/host-ledger bin/host-local bin/bridge bin/empty
+	find bin -maxdepth 1 -type f -exec install -D -t bin/bench {} +
 	HOST_LEDGER_BIN=$(CURDIR)/bin/bench go test -count=1 -timeout 2h -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x ./tests/bench
 
 e2e: build tools $(NFPM)
