@@ -49,7 +49,7 @@ func (a Add) rivals(view *View) map[netip.Addr][]Holder {
 	rivals := view.Holders(a.Network, a.Pool.LiveCheck)
 	me, given := view.Caller, slices.Concat(a.Stamped, a.earlier)
 	if me != nil && me.Shut {
-		me = &Caller{Owner: me.Owner, NSID: me.NSID, Addrs: a.earlier}
+		me = &Caller{Owner: me.Owner, NSID: me.NSID, Addrs: given}
 	}
 	for addr, holders := range rivals {
 		holders = slices.DeleteFunc(holders, func(h Holder) bool {

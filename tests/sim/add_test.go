@@ -45,6 +45,8 @@ func (c *call) loop(add ipam.Add) []netip.Addr {
 			return t.granted()
 		case t.Step == ipam.Wait:
 			c.sleep()
+		case t.Step == ipam.Probe:
+			t.probe()
 		}
 		add = t.Next
 	}
@@ -130,9 +132,9 @@ func (t *turn) decide(add ipam.Add) {
 	behind := t.overdue() || t.tx.cursors != t.folder.cursors
 	add.Lease.Evidence.LocalBoot = t.attend().LocalBoot && add.Lease.OfSandbox
 	var r *report
-	if t.Decision = add.Decide(t.ledger(behind, nil)); t.Step == ipam.Look {
+	if t.Decision = t.ask(add, behind, nil); t.Step == ipam.Look {
 		r = t.pass(ipam.Policy{})
-		t.Decision = t.Next.Decide(t.ledger(false, r))
+		t.Decision = t.ask(t.Next, false, r)
 	}
 	t.checkDecision(t, r)
 	for set, g := range t.Grants {
@@ -158,18 +160,24 @@ func (t *turn) decide(add ipam.Add) {
 	t.folder.cursors = t.tx.cursors
 }
 
-func (t *turn) ledger(behind bool, r *report) ipam.Ledger {
+func (t *turn) ask(add ipam.Add, behind bool, r *report) ipam.Decision {
 	l := ipam.Ledger{
 		Now: t.now, Held: t.tx.leaseOf(t.owner), Cursors: t.tx.cursors[:], Behind: behind,
-		Leased: t.tx.leased, Recorded: t.folder.recorded,
+		Leased: t.tx.leased, Recorded: t.folder.recorded, Latest: t.tx.latest,
+	}
+	t.earlier = slices.Concat(t.earlier, add.Stamped, l.Held.Addrs)
+	if t.net.pool.Remembers() {
+		t.remember(add.Heard()...)
+		l.Past = t.past(add.Lease.Tenant())
 	}
 	if r != nil {
 		l.Judge, l.Leases = r.judge, r.Leases
 	}
-	return l
+	return add.Decide(l)
 }
 
 func (t *turn) take(r *report) {
+	t.checkPick(t)
 	for _, change := range t.Ended {
 		t.release(change)
 		t.checkRelease(t.call, change, nil, r.inSight)
@@ -177,6 +185,7 @@ func (t *turn) take(r *report) {
 	t.Lease.Evidence.Stamped = t.stamp(t.Lease.Addrs)
 	t.noteTake(t)
 	t.apply(ipam.Change{Action: ipam.Allocate, Lease: t.Lease})
+	t.tx.latest = t.Latest
 	t.step()
 	t.startScan()
 }
@@ -192,10 +201,13 @@ func (t *turn) confirm() {
 		t.step()
 		t.scanned.Caller = t.caller()
 		if t.Decision = t.Confirm(t.scanned); t.Step != ipam.Wait {
-			return
+			break
 		}
 		t.sleep()
 		t.startScan()
+	}
+	if t.Step == ipam.Answer {
+		t.probe()
 	}
 }
 

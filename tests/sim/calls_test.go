@@ -20,6 +20,8 @@ type call struct {
 
 	asked, deserved bool // of the oracle
 
+	earlier, heard []netip.Addr // that its attachment was found to have; that the wire answered for
+
 	folder *folder // while it has the lock
 	tx     ledger
 }
@@ -57,6 +59,9 @@ func (c *call) apply(change ipam.Change) {
 	c.logf("%s: %s %v of %s: %s %s", c.net.name, change.Action, change.Lease.Addrs, change.Lease.Owner, change.Cause, change.Reason)
 	if err := c.tx.apply(change); err != nil {
 		c.failf("the store would refuse: %v", err)
+	}
+	if c.net.pool.Remembers() {
+		c.remember(change.Memories(c.moment())...)
 	}
 }
 

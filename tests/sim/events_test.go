@@ -106,7 +106,7 @@ func (s scene) start(a *attachment) {
 func (s scene) startPod() {
 	a := s.newAttachment(s.generatedID())
 	if s.Variant < 4 {
-		a.pod = fmt.Sprint("default/pod-", s.Variant)
+		a.pod = fmt.Sprint(podNamespace+"/pod-", s.Variant)
 	}
 	s.start(a)
 }

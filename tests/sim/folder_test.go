@@ -32,6 +32,8 @@ type ledger struct {
 	leases   []ipam.Lease // by first address
 	calls    ipam.Calls
 	cursors  [2]netip.Addr
+	latest   []netip.Addr
+	memories []ipam.Memory
 	callers  []ipam.Node // of the sandboxes' ADDs, in their order
 	adopted  bool        // ever
 	modified bool        // by this transaction

@@ -29,6 +29,7 @@ type setup struct {
 	SharedPins  bool // the nodes see each other's /run/netns
 
 	SecondNode, SecondNetwork, HostLocal bool // whether they take part
+	policies
 }
 
 // An action is a kind of event.
@@ -109,7 +110,7 @@ func oneIn(t *rapid.T, n int) bool { return uniform(t, n) == n-1 }
 func oneOf[T any](t *rapid.T, choices ...T) T { return choices[uniform(t, len(choices))] }
 
 var setups = rapid.Custom(func(t *rapid.T) setup {
-	return setup{
+	s := setup{
 		Plugin:    oneOf(t, "bridge", "bridge", "ptp", "macvlan"),
 		Size:      oneOf(t, 2, 1, 3, 4),
 		DualStack: oneIn(t, 4),
@@ -118,6 +119,13 @@ var setups = rapid.Custom(func(t *rapid.T) setup {
 		OneSubnet: oneIn(t, 2), TwoMachines: oneIn(t, 8), StandIns: oneIn(t, 4), SharedPins: oneIn(t, 4),
 		SecondNode: oneIn(t, 4), SecondNetwork: oneIn(t, 4), HostLocal: oneIn(t, 2),
 	}
+	if oneIn(t, 4) {
+		s.policies = policies{
+			Sticky: oneIn(t, 2), ReuseDelay: oneIn(t, 2), RequestOnly: oneIn(t, 4), Dedicated: oneIn(t, 4),
+			NoGateway: oneIn(t, 4), Probe: oneIn(t, 2), Neighbour: oneIn(t, 2),
+		}
+	}
+	return s
 })
 
 var events = rapid.Custom(func(t *rapid.T) event {

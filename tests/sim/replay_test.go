@@ -25,12 +25,12 @@ import (
 //
 // A real call cannot be stopped between two steps, so each runs to its end. The
 // nodes are containers on one machine. The real clock cannot be moved, so the
-// records' times are set back instead.
+// records' times are set back instead. Its links carry no traffic, so nothing is probed.
 func TestReplay(t *testing.T) {
 	testnode.Run(t, func(outer *testnode.Node) {
 		forAll(t, testnode.Count(30, 1000), func(t *rapid.T) {
 			h := histories.Draw(t, "history")
-			h.Setup.TwoMachines, h.Setup.SharedPins = false, false
+			h.Setup.TwoMachines, h.Setup.SharedPins, h.Setup.Probe = false, false, false
 			r := &replay{world: newWorld(h.Setup), t: t, twin: newTwin(outer)}
 			r.replay, r.log = r, []string{fmt.Sprintf("%+v", h.Setup)}
 			defer r.twin.stop()

@@ -61,6 +61,9 @@ func (w *world) checkAnswer(t *turn) {
 		}
 		a.forfeit, b.forfeit, w.excused[lostUnseen] = true, true, w.excused[lostUnseen] || b.lost
 	}
+	if slices.Contains(t.Fresh, t.net.neighbour) {
+		w.failf("duplicate: %s got %s, which a neighbour has", a, t.net.neighbour)
+	}
 	if isStamped(a) && !a.forfeit && !slices.Equal(a.holds, addrs) {
 		w.failf("%s was moved from %v to %v", a, a.holds, addrs)
 	}
@@ -111,7 +114,7 @@ func (w *world) checkStep() {
 // checkDecision holds an ADD to the last two rules: it is never worse than
 // host-local, and it is not refused for a lease that nobody holds.
 func (w *world) checkDecision(t *turn, r *report) {
-	if t.Step == ipam.Wait {
+	if t.Step == ipam.Wait || t.Step == ipam.Probe {
 		return
 	}
 	if served := w.askOracle(t); served && t.Step == ipam.Refuse {
@@ -130,10 +133,11 @@ func (w *world) checkDecision(t *turn, r *report) {
 }
 
 func (w *world) checkNoLeak(t *turn, r *report, addr netip.Addr) {
-	if slices.Contains(r.truth.shown, addr) {
+	l, leased := t.tx.leaseAt(addr)
+	inUse := slices.Concat(r.truth.shown, t.heard)
+	if slices.Contains(inUse, addr) || overlap(inUse, l.Addrs) || !t.about.allows(addr) {
 		return
 	}
-	l, leased := t.tx.leaseAt(addr)
 	if !leased {
 		w.failf("%s was refused while %s is free", t.about, addr)
 		return

@@ -152,8 +152,19 @@ func (t *twin) config(n *node, net *network) testnode.Network {
 	config.IPAM.LiveCheck, config.IPAM.Reclaim = string(net.pool.LiveCheck), string(net.pool.Reclaim)
 	config.IPAM.Ranges = nil
 	for _, set := range net.pool.Sets {
-		r := set[0]
-		config.IPAM.Ranges = append(config.IPAM.Ranges, []testnode.Range{{Subnet: r.Subnet.String(), RangeStart: r.First.String(), RangeEnd: r.Last.String()}})
+		var ranges []testnode.Range
+		for _, r := range set {
+			real := testnode.Range{Subnet: r.Subnet.String(), RangeStart: r.First.String(), RangeEnd: r.Last.String(), NoGateway: !r.Gateway.IsValid()}
+			if r.First == net.dedicated {
+				real.PodNamespaces = []string{podNamespace}
+			}
+			ranges = append(ranges, real)
+		}
+		config.IPAM.Ranges = append(config.IPAM.Ranges, ranges)
+	}
+	config.IPAM.Sticky, config.IPAM.ReuseDelay = net.pool.Sticky.String(), net.pool.ReuseDelay.String()
+	if net.requestOnly.IsValid() {
+		config.IPAM.RequestOnly = []string{net.requestOnly.String()}
 	}
 	return config
 }

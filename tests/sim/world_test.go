@@ -38,6 +38,8 @@ type network struct {
 	// oracle is where host-local would be, had it served every call. It is nil
 	// once that says nothing more of what a call deserves.
 	oracle *files
+
+	requestOnly, dedicated, neighbour netip.Addr // zero without their policies
 }
 
 // An attachment is one interface of a container, or a reservation.
@@ -94,6 +96,7 @@ func (w *world) newNetwork(name string, subnet byte) *network {
 	if w.DualStack {
 		net.addRange(netip.PrefixFrom(netip.AddrFrom16([16]byte{0: 0xfd, 7: subnet}), 64), w.Size)
 	}
+	w.setPolicies(net)
 	return net
 }
 
