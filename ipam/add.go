@@ -143,6 +143,9 @@ func (a Add) decideAfterLook(l Ledger) Decision {
 
 // lastResort takes one address that lifts the refusal from the oldest presumed lease that has one.
 func (a Add) lastResort(l Ledger, r *Refusal, usable func(netip.Addr) bool) (oldest Change, found bool) {
+	if v := l.Judge.view; a.Lease.Evidence.Inode == 0 && !v.Nodes.Has(v.Node) {
+		return Change{}, false // with no sandbox, nothing shows that this process runs where the pods are
+	}
 	for _, lease := range l.Leases {
 		addrs := only(lease.Addrs, func(addr netip.Addr) bool { return a.inTheWay(r, addr) && usable(addr) })
 		if len(addrs) == 0 || a.heard.answeredFor(lease) {

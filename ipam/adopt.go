@@ -155,8 +155,12 @@ func (p *planner) leaseFor(r Record) Lease {
 func (p *planner) imported(r Record, addrs ...netip.Addr) Lease {
 	fresh := p.leaseFor(r)
 	l := p.joined(fresh, addrs...)
-	if l.OfSandbox {
-		l.Origin, l.Since, l.Evidence = Imported, fresh.Since, fresh.Evidence
+	if !l.OfSandbox {
+		return l
+	}
+	l.Origin, l.Since, l.Evidence = Imported, fresh.Since, fresh.Evidence
+	if onlyStampSpoke := len(l.Claimed)+len(addrs) == len(l.Addrs); onlyStampSpoke {
+		l.OfSandbox, l.Reserved = fresh.OfSandbox, fresh.Reserved // a forger does not decide the kind
 	}
 	return l
 }

@@ -78,7 +78,7 @@ func (p *planner) collectUnknown(l Lease, v Verdict) {
 		return
 	}
 	// Some runtimes replay a pod's saved config, so host-local may have had its DEL.
-	mayBeHidden := l.OfSandbox && p.hiding.couldHide(l)
+	mayBeHidden := l.OfSandbox && (p.hiding.couldHide(l) || p.otherNetworkUses(l))
 	if l.Origin == Imported && !mayBeHidden {
 		p.release(l.Only(func(addr netip.Addr) bool { return !p.hasRecord(addr) }), Superseded, "its record is gone, and "+v.Reason)
 	}

@@ -23,6 +23,8 @@ func TestPlanSettlesDisputes(t *testing.T) {
 		{"the new pod is stamped", given{disputed, runningPod(2, bob, ".2")}, "release alice .2 (superseded), adopt bob .2"},
 		{"the old pod runs after all", given{disputed, runningPod(1, alice, ".2")}, "write-record alice .2"},
 		{"in a VM", given{disputed, vmPod(1).stamp(alice, ".2")}, "write-record alice .2"},
+		{"unless the record is newer, and the link may be too", given{added(alice, ".2", 1), record(bob, ".2").at(rightNow), vmPod(1).stamp(alice, ".2")},
+			"release alice .2 (superseded), import bob .2"},
 		{"on a virtual function", given{disputed, netns(1).with(".2").stamp(alice, ".2")}, "write-record alice .2"},
 		{"a blind view settles nothing", given{disputed, blindView}, ""},
 		{"only the disputed address changes hands", given{reserved(script, ".2 ::2"), record(script, ".2"), record(bob, "::2")},
@@ -74,9 +76,21 @@ func TestPlanEndsAnImportWithItsRecord(t *testing.T) {
 		{"host-local has had the DEL", given{imported(alice, ".2")}, "release alice .2 (superseded)"},
 		{"one of two records is gone", given{imported(script, ".2 ::2"), record(script, ".2")}, "release vip ::2 (superseded)"},
 		{"a script may have deleted a VM pod's", given{imported(alice, ".2"), vmPod(1)}, ""},
+		{"or that of a pod which has the address for two networks", given{imported(alice, ".2"), barePod(1, ".2").stampOf("other", alice, ".2")}, ""},
 		{"a reservation is in no VM", given{imported(script, ".2"), vmPod(1)}, "release vip .2 (superseded)"},
 		{"the view is blind", given{imported(script, ".2"), blindView}, ""},
 		{"an ADD's lease outlasts its record", given{added(alice, ".2", NoNSID)}, ""},
+	})
+}
+
+func TestPlanGoesByANewerRecordOfASilentNodesLease(t *testing.T) {
+	theirs, renewed := added(alice, ".2", 1).madeBy(nextDoor), record(alice, ".2").at(rightNow)
+	const untouched = "alice .2 allocated in 1 elsewhere stamped"
+	testLedgers(t, []planTest{
+		{"host-local has served its owner again", given{theirs, renewed}, "alice .2 imported"},
+		{"the record is the lease's own", given{theirs, record(alice, ".2").at(anHourAgo.Add(commitTime))}, untouched},
+		{"the record is empty", given{theirs, record(nobody, ".2").at(rightNow)}, untouched},
+		{"the node is not silent", given{theirs, renewed, calls(here, nextDoor)}, untouched},
 	})
 }
 

@@ -49,7 +49,8 @@ func (a Add) rivals(view *View) map[netip.Addr][]Holder {
 	rivals := view.Holders(a.Network, a.Pool.LiveCheck)
 	me, given := view.Caller, slices.Concat(a.Stamped, a.earlier)
 	if me != nil && me.Shut {
-		me = &Caller{Owner: me.Owner, NSID: me.NSID, Addrs: given}
+		own, _ := view.sandbox(me.NSID)
+		me = &Caller{Owner: me.Owner, NSID: me.NSID, Addrs: only(given, among(own.Addrs))}
 	}
 	for addr, holders := range rivals {
 		holders = slices.DeleteFunc(holders, func(h Holder) bool {
@@ -88,10 +89,14 @@ func (d Decision) Kept() []netip.Addr { return only(d.Lease.Addrs, notAmong(d.Fr
 // addresses to leave in the stamp. What a retry may have answered meanwhile stays.
 func (d Decision) GiveBack(held Lease, stamped []netip.Addr) (release Lease, stamp []netip.Addr) {
 	taken := held.Only(among(d.Fresh))
+	own := held.Since.Equal(d.Lease.Since) // a record has its lease's time
+	if held.Origin == Imported && !own {
+		return Lease{}, stamped
+	}
 	if lost := held.Origin != Allocated; lost {
 		return taken.Only(notAmong(stamped)), stamped
 	}
-	if held.Since.Equal(d.Lease.Since) {
+	if own {
 		return taken, d.Kept()
 	}
 	if d.Next.sameSandbox(held) {

@@ -57,6 +57,7 @@ func TestConfirm(t *testing.T) {
 		{"a pod that put the address on by itself has no such right", fresh, given{running, netns(1).stamp(script, ".2")}, Yield, `10.0.0.2 is in use by "vip/eth0" of network pods`},
 		{"a sandbox that cannot be entered is taken to use its own", repeated, given{running, shut}, Answer, ""},
 		{"but not one that it was never given", fresh, given{barePod(newNSID, ".2"), shut}, Yield, "10.0.0.2 is in use by an interface in namespace 8"},
+		{"nor one that it does not show", repeated, given{stamped, shut, netns(1).stamp(script, ".2")}, Yield, `10.0.0.2 is in use by "vip/eth0" of network pods`},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
@@ -104,6 +105,8 @@ func TestGiveBack(t *testing.T) {
 		{"and its stamp, which may be a retry's, still has it", adopted(alice, ".4 ::2", newNSID).since(later), ".4 ::2", "", ".4 ::2"},
 		{"a retry for this sandbox has taken it", added(alice, ".4 ::3", newNSID).since(later), ".4 ::3", "", ".4 ::3"},
 		{"a retry for a new sandbox has", added(alice, ".4 ::2", 9).since(later), ".4 ::2", "", ".4"},
+		{"a pass has imported its record after a loss", imported(alice, ".4 ::2").since(rightNow), ".4", "::2", ".4"},
+		{"or a record that a retry wrote", imported(alice, ".4 ::2").since(later), ".4", "", ".4"},
 	}
 	for _, tt := range tests {
 		if release, stamp := d.GiveBack(tt.held.Lease, ips(tt.stamped)); spell(release.Addrs) != tt.release || spell(stamp) != tt.stamp {

@@ -53,7 +53,7 @@ func (j *Judge) Diagnose(leases []Lease, records []Record) Diagnosis {
 	for _, s := range only(j.view.Sandboxes, j.hidesOnThisNetwork) {
 		d.HidingPlaces = append(d.HidingPlaces, s.NSID)
 	}
-	for _, l := range only(all, func(l Lease) bool { return !j.onAnotherBridge(l) }) {
+	for _, l := range only(all, func(l Lease) bool { return !j.anotherNetworks(l) }) {
 		d.Unleased = append(d.Unleased, only(l.Addrs, func(addr netip.Addr) bool { return !stored[addr] })...)
 	}
 	return d
@@ -66,13 +66,19 @@ func (j *Judge) suspect(l Lease) bool {
 }
 
 // lacksStamp passes over a pod of host-local's that shows its address: a loss
-// would not expose that, and a pass stamps it.
+// would not expose that, unless liveCheck heeds stamps alone.
 func (j *Judge) lacksStamp(l Lease) bool {
-	s, read := j.view.sandbox(l.Evidence.NSID)
-	if !read || !j.located(l) || j.withKind(l).Reserved || j.evidenceIn(s, l.Owner).Stamped {
+	if j.withKind(l).Reserved {
 		return false
 	}
 	v := j.Verdict(l)
+	if j.pool.LiveCheck == CheckNetwork && v.holder.Applied {
+		return anonymous(v.holder)
+	}
+	s, read := j.view.sandbox(l.Evidence.NSID)
+	if !read || !j.located(l) || j.evidenceIn(s, l.Owner).Stamped {
+		return false
+	}
 	if l.Origin == Allocated {
 		return v.State != Dead
 	}
@@ -92,13 +98,12 @@ func (j *Judge) hidesOnThisNetwork(s Sandbox) bool {
 	return slices.Contains(j.hidingPlacesIn(s), 0)
 }
 
-// onAnotherBridge reports whether an ownerless address belongs to another
+// anotherNetworks reports whether an ownerless address belongs to another
 // network, which has the same subnet on a bridge of its own.
-func (j *Judge) onAnotherBridge(l Lease) bool {
+func (j *Judge) anotherNetworks(l Lease) bool {
 	s, _ := j.view.sandbox(l.Evidence.NSID)
 	link, _ := s.linkOf(l)
-	own, other := j.pool.Wiring.Bridge, link.Port.Bridge
-	return !l.Owner.Known() && own != "" && other != "" && other != own
+	return !l.Owner.Known() && j.onAnotherBridge(link.Port)
 }
 
 // mends reports whether the change makes the ledger and the records agree.

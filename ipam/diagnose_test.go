@@ -63,6 +63,8 @@ func TestDiagnose(t *testing.T) {
 		{"another node's nsid means nothing here", given{theirs, netns(1)}, ""},
 		{"a reservation needs no stamp", given{reserved(script, ".2").seenIn(1).recorded(), netns(1)}, ""},
 		{"host-local's pod shows its address", given{hostLocals, barePod(1, ".2"), vmPod(2)}, "hiding in 2"},
+		{"which liveCheck does not heed", given{hostLocals, barePod(1, ".2"), checkNetwork}, "unstamped .2"},
+		{"though it heeds a stamp", given{pod, runningPod(1, alice, ".2"), checkNetwork}, ""},
 		{"host-local's pod has hidden it since", given{imported(alice, ".2").seenIn(1).recorded(), vmPod(1)}, "unstamped .2; hiding in 1"},
 		{"host-local's VM pod", given{hostLocals, vmPod(1)}, "hidden .2; hiding in 1"},
 		{"host-local's reservation is in no VM", given{imported(script, ".2").recorded(), vmPod(1)}, "hiding in 1"},

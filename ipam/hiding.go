@@ -98,6 +98,11 @@ func (p Pool) reachedBy(own netip.Prefix) bool {
 
 func (w Wiring) madeOfVeths() bool { return w.Plugin == "bridge" || w.Plugin == "ptp" }
 
+// stacked reports whether the pods' links sit on one of the node's, which shows nothing of them.
+func (w Wiring) stacked() bool {
+	return slices.Contains([]string{"macvlan", "ipvlan", "vlan"}, w.Plugin)
+}
+
 // seesEveryLink reports whether a hiding place of this network's would be in
 // the view. A veth shows in the node. Other links show only from inside a
 // sandbox, and SR-IOV or vhost-user pods have no link to the node at all.
@@ -114,7 +119,7 @@ func (j *Judge) seesEveryLink() bool {
 	if w.Plugin == "" || w.madeOfVeths() {
 		return true
 	}
-	if slices.Contains([]string{"macvlan", "ipvlan", "vlan"}, w.Plugin) {
+	if w.stacked() {
 		return searched
 	}
 	// Of any other plugin, its pods tell.

@@ -14,6 +14,9 @@ func (p *planner) observe(l Lease) {
 	if ev.Node.Boot == p.view.Node.Boot && p.view.LocalBoot {
 		ev.LocalBoot = true // an earlier release did not say
 	}
+	if p.located(l) && p.view.Nodes.Has(p.view.Node) {
+		ev.Node, ev.LocalBoot = p.view.Node, ev.LocalBoot && ev.Node == p.view.Node // other nodes know this one by no alias
+	}
 	v := p.Verdict(l)
 	if s, _ := p.view.sandbox(v.holder.NSID); p.mayTie(l, v) {
 		ev = p.evidenceIn(s, l.Owner)
@@ -57,7 +60,7 @@ func (p *planner) mayTie(l Lease, v Verdict) bool {
 	if c := p.view.Caller; c.in(h.NSID) && l.Owner.Covers(c.Owner) {
 		return true
 	}
-	return !anonymous(h) || p.mayGuess(l, link.Port)
+	return !anonymous(h) || p.mayGuess(l, link, linked)
 }
 
 // inherits reports whether another node's lease becomes this one's: that node
@@ -78,15 +81,20 @@ func (p *planner) couldHaveAll(s Sandbox, l Lease) bool {
 }
 
 // onAnotherBridge reports whether a port is on a bridge other than the one that the config names.
-func (p *planner) onAnotherBridge(port Port) bool {
-	bridge := p.pool.Wiring.Bridge
+func (j *Judge) onAnotherBridge(port Port) bool {
+	bridge := j.pool.Wiring.Bridge
 	return bridge != "" && port.Bridge != "" && port.Bridge != bridge
 }
 
 // mayGuess reports whether the one sandbox that shows a lease's addresses can
 // be taken for its owner's. It cannot where another network may have the same.
-func (p *planner) mayGuess(l Lease, port Port) bool {
-	if p.pool.LiveCheck == CheckNetwork || p.onAnotherBridge(port) {
+// Where the owner may be out of sight, it must have them on this network's link.
+func (p *planner) mayGuess(l Lease, link Link, linked bool) bool {
+	if p.pool.LiveCheck == CheckNetwork || p.onAnotherBridge(link.Port) {
+		return false
+	}
+	attached := linked && link.Port.Bridge == cmp.Or(p.pool.Wiring.Bridge, link.Port.Bridge)
+	if !attached && (p.hiding.couldHide(l) || len(p.view.Others()) > 0) {
 		return false
 	}
 	var users []NSID
@@ -148,6 +156,14 @@ func (p *planner) wantStamp(l Lease) {
 	})
 	if shown && owner.Known() && owner.IfName != "" {
 		p.unstamped = append(p.unstamped, Unstamped{l, Stamp{owner, p.network, l.Only(notAmong(l.Claimed)).Addrs}, s})
+	}
+}
+
+// keepHidingPlace leaves a sandbox unstamped while it may hide an ownerless
+// address. A stamp would account for the link, and leave that address out.
+func (p *planner) keepHidingPlace(l Lease) {
+	if !l.Owner.Known() && p.Verdict(l).doubt == hiddenHere {
+		p.unstamped = only(p.unstamped, func(u Unstamped) bool { return u.Sandbox.NSID != l.Evidence.NSID })
 	}
 }
 

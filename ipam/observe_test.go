@@ -39,6 +39,13 @@ func TestPlanTiesLeasesToSandboxes(t *testing.T) {
 		{"and is linked to this one", given{theirs, runningPod(4, alice, ".2")}, "alice .2 allocated in 4 stamped"},
 		{"host-local's pod has no link to the node", given{hostLocals, netns(4).with(".2")}, untied + " in 4"},
 		{"such a pod's sandbox on record is gone", given{imported(alice, ".2").seenIn(1).recorded(), netns(4).with(".2")}, untied + " in 4"},
+		{"it may be a VM's address that a stranger has too", given{hostLocals, netns(4).with(".2"), vmPod(5)}, untied},
+		{"even on a link to the node", given{hostLocals, onBridge(4, ""), vmPod(5)}, untied},
+		{"but not on the network's bridge", given{hostLocals, barePod(4, ".2"), vmPod(5)}, untied + " in 4"},
+		{"a pod with no link may be another node's", given{hostLocals, netns(4).with(".2"), calls(nextDoor)}, untied},
+		{"a silent node had only guessed", given{imported(alice, ".2").seenIn(1).unstamped().madeBy(nextDoor).recorded(), barePod(4, ".2")}, untied + " in 4"},
+		{"it had stamped its guess", given{imported(alice, ".2").seenIn(1).stamped().madeBy(nextDoor).recorded(), barePod(4, ".2")}, untied + " in 1 elsewhere stamped"},
+		{"a node that still calls keeps its lease", given{theirs, runningPod(4, alice, ".2"), calls(here, nextDoor)}, "alice .2 allocated in 1 elsewhere stamped"},
 	})
 }
 
@@ -70,6 +77,14 @@ func TestPlanFillsInWhereTheBootIDCameFrom(t *testing.T) {
 	}
 }
 
+func TestPlanCallsThisNodeByItsOwnName(t *testing.T) {
+	// A gc with a fresh /proc has seen the pod, under the kernel's boot id.
+	s := given{added(alice, ".2", 1).madeBy(lastBoot).recorded(), runningPod(1, alice, ".2"), standInBoot}.scene()
+	if ev := s.plan(t).Leases[0].Evidence; ev.Node != here || ev.LocalBoot {
+		t.Errorf("got %+v", ev)
+	}
+}
+
 func TestPlanMendsRecords(t *testing.T) {
 	pod := given{added(alice, ".2 ::2", 1), runningPod(1, alice, ".2 ::2")}
 	testChanges(t, []planTest{
@@ -89,6 +104,8 @@ func TestPlanAsksForStamps(t *testing.T) {
 	tests := []planTest{
 		{"host-local's pod", hostLocals, "pods alice .2 in 1"},
 		{"with one of its addresses hidden", given{record(alice, ".2 ::2"), barePod(1, "::2")}, "pods alice .2 ::2 in 1"},
+		{"not while the hidden one has no owner", given{adopted(nobody, ".2", 1).recorded(), record(alice, "::2"), barePod(1, "::2")}, ""},
+		{"another sandbox hides an ownerless one", given{hostLocals, adopted(nobody, ".3", 2).recorded(), vmPod(2)}, "pods alice .2 in 1"},
 		{"an old record takes its link's name", given{record(via(alice, ""), ".2"), barePod(1, "10.9.0.2").link("net1", ".2", cni0)}, "pods alice/net1 .2 in 1"},
 		{"unless it has no link", given{record(via(alice, ""), ".2"), netns(1).with(".2")}, ""},
 		{"a pod that has wiped its stamp", given{added(alice, ".2", 1).pinned(42).recorded(), barePod(1, ".2"), pinLeadsTo(1, 42)}, "pods alice .2 in 1"},

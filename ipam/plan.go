@@ -66,6 +66,7 @@ func (j *Judge) Plan(leases []Lease, records []Record, policy Policy) Plan {
 	}
 	p.each(p.mendRecords)
 	p.each(p.wantStamp)
+	p.each(p.keepHidingPlace)
 	return Plan{Changes: p.changes, Leases: p.leases(), Unstamped: p.unstamped}
 }
 

@@ -71,9 +71,13 @@ func (v *View) isHere(node Node, localBoot bool) bool {
 	return alias || node == v.Node
 }
 
-// Others returns the other nodes whose kernel may still run.
+// Others returns the other nodes that may still run. One that had this
+// namespace's number and this local folder is this one, or ran in an earlier boot.
 func (v *View) Others() Roster {
-	return only(v.Nodes, func(p Presence) bool { return !v.isHere(p.Node, p.LocalBoot) && !v.kernelGone(p.Node, p.LocalBoot) })
+	return only(v.Nodes, func(p Presence) bool {
+		hereOrGone := p.Node == v.Node || v.Local && p.Node.Netns == v.Node.Netns
+		return !hereOrGone && !v.kernelGone(p.Node, p.LocalBoot)
+	})
 }
 
 // soleUser reports whether no other node's sandbox can have a record in the folder.

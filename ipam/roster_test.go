@@ -22,6 +22,7 @@ func TestOtherNodes(t *testing.T) {
 		{name: "the first call ever"},
 		{name: "a node on its own", given: given{calls(here, here)}},
 		{name: "after a reboot", given: given{calls(lastBoot)}},
+		{name: "an earlier release served the last boot", given: given{setting(func(s *scene) { s.view.Nodes = Calls{Home: lastBoot}.Roster() })}},
 		{name: "the node's container was recreated", given: given{calls(nextDoor, nextDoor)}, others: []Node{nextDoor}},
 		{name: "and has been calling since", given: given{calls(nextDoor, here, here)}, others: []Node{nextDoor}},
 		{name: "the first node calls again", given: given{calls(nextDoor, here, nextDoor)}, others: []Node{nextDoor}, neighbours: []Node{nextDoor}},

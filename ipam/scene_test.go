@@ -277,6 +277,7 @@ func (l stored) since(t time.Time) stored     { l.Since = t; return l }
 func (l stored) ofPod(name string) stored     { l.Pod = name; return l }
 func (l stored) claiming(addrs string) stored { l.Claimed = ips(addrs); return l }
 func (l stored) unstamped() stored            { l.Evidence.Stamped = false; return l }
+func (l stored) stamped() stored              { l.Evidence.Stamped = true; return l }
 func (l stored) inode(n uint64) stored        { l.Evidence.Inode = n; return l }
 
 func (l stored) seenIn(id NSID) stored {

@@ -242,6 +242,9 @@ func (j *Judge) onAnotherNodes(l Lease) Verdict {
 	if j.pathMayLeadToIt(l) {
 		return blind(made + ", and its path still leads to a namespace").because(elsewhere)
 	}
+	if mayBeThisNode := l.Evidence.Node.Netns == j.view.Node.Netns; mayBeThisNode && j.hiding.couldHide(l) {
+		return blind(made + ", and a sandbox that shows no address could be its owner").because(elsewhere)
+	}
 	return j.presumed(made + ", which has been silent since").because(elsewhere)
 }
 
@@ -279,7 +282,8 @@ func (j *Judge) onRecordAlone(l Lease) Verdict {
 		}
 		return unknown("host-local leased it in this boot, and liveCheck is off")
 	}
-	if !j.seesLink {
+	// A search by path can miss a sandbox, so it only bears out what the record's age says.
+	if !j.seesLink || j.pool.Wiring.stacked() && !beforeBoot {
 		return unknown("no sandbox shows it, but this network's sandboxes can be out of sight")
 	}
 	if !beforeBoot && j.view.Now.Sub(l.Since) < startTime {
@@ -288,10 +292,21 @@ func (j *Judge) onRecordAlone(l Lease) Verdict {
 	if j.hiding.couldHide(l) {
 		return unknown("a sandbox that shows no address could be its owner").because(hiddenNear)
 	}
+	if j.otherNetworkUses(l) {
+		return unknown("a sandbox that has its address for another network could be its owner")
+	}
 	if beforeBoot && j.view.soleUser() {
 		return dead("its record is older than this boot, and no sandbox shows it")
 	}
 	return j.presumed("it is known from a record alone, and no sandbox shows it")
+}
+
+// otherNetworkUses reports whether a sandbox shows one of the lease's addresses
+// under another network's stamp. That does not rule out that it has it for this one.
+func (j *Judge) otherNetworkUses(l Lease) bool {
+	return slices.ContainsFunc(l.Addrs, func(addr netip.Addr) bool {
+		return slices.ContainsFunc(j.holders[addr], func(h Holder) bool { return h.Applied && h.Owner.Known() && h.Network != j.network })
+	})
 }
 
 func (j *Judge) presumed(reason string) Verdict {

@@ -91,7 +91,7 @@ func FuzzStampEdits(f *testing.F) {
 					model = slices.Delete(model, i, i+1)
 				}
 			} else {
-				s, model = putBoth(t, s, model, i, e, pod)
+				s, model = putBoth(s, model, i, e, pod)
 			}
 			wantStampToSay(t, s, model)
 		}
@@ -105,7 +105,7 @@ func FuzzStampEdits(f *testing.F) {
 }
 
 // putBoth puts an entry in the stamp and in the model, where i is its earlier one.
-func putBoth(t *testing.T, s stamp, model []placed, i int, e ipam.Stamp, pod string) (stamp, []placed) {
+func putBoth(s stamp, model []placed, i int, e ipam.Stamp, pod string) (stamp, []placed) {
 	edited := s
 	spilled, err := edited.put(e, pod)
 	if errors.Is(err, errStampFull) {

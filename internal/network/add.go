@@ -124,8 +124,9 @@ func (c *call) intrudes() bool {
 	return !slices.ContainsFunc(stamps, func(s ipam.Stamp) bool { return s.Owner.IfName == c.Owner.IfName })
 }
 
-// stamps reports whether the ADD writes to its sandbox's stamp.
-func (c *call) stamps() bool { return c.watched() && !c.intruding }
+// stamps reports whether the ADD writes to its sandbox's stamp. It has not
+// intruded after all if a pass has since stamped the interface as its own.
+func (c *call) stamps() bool { return c.watched() && (!c.intruding || len(c.stamped()) > 0) }
 
 // hint adds the command that shows who fills a pool.
 func (c *call) hint(r *ipam.Refusal) {
@@ -167,7 +168,8 @@ func (t *turn) decide(st *store.Store, add ipam.Add) error {
 				d, err = t.ask(st, tx, d.Next, false, report)
 			}
 		}
-		if err != nil {
+		// If the caller left during the pass, the stamp may be a retry's by now. The pass is kept.
+		if err != nil || t.abandoned() {
 			return err
 		}
 		t.Decision, moved = d, moveCursors(&tx.State, d.Grants)

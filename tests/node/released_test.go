@@ -90,6 +90,7 @@ func TestWithTheReleasedBuild(t *testing.T) {
 		"it keeps many attachments":                 releasedKeepsManyAttachments,
 		"it reuses an address of many attachments":  releasedReusesAnAttachmentsAddress,
 		"its leases do not outlast a reboot":        releasedLeasesAfterAReboot,
+		"its last boot is no other node":            releasedBootIsNoOtherNode,
 		"a lease is re-made under a stand-in":       leaseRemadeUnderAStandInBootID,
 		"an agent's lease of its making is kept":    agentsLeaseFromTheReleasedBuild,
 		"its many attachments are stamped later":    releasedAttachmentsAreStamped,
@@ -311,6 +312,17 @@ func releasedReadsTakeOvers(t *testing.T, n *Node, net Network) {
 	heirs := started(n, net, 5)
 	wantBothToAgree(t, n, net, heirs...)
 	released(n, func() { wantReleased(t, n, "presumed", hosts(2, 3, 4, 5, 6)) })
+}
+
+// A fleet upgrades by a reboot, so the released build's boot id is never seen to be the kernel's.
+func releasedBootIsNoOtherNode(t *testing.T, n *Node, net Network) {
+	released(n, func() { retire(net, started(n, net, 1)[0]) })
+	n.Reboot()
+	started(n, net, 1)
+	n.Reboot()
+	writeOldRecord(n, net, "10.0.0.6", "")
+	collect(n, net)
+	wantHolders(t, n, net)
 }
 
 func releasedLeasesAfterAReboot(t *testing.T, n *Node, net Network) {

@@ -90,7 +90,7 @@ func (c *call) intrudes() bool {
 	return !slices.ContainsFunc(c.sandbox.stamp, func(e ipam.Stamp) bool { return e.Owner.IfName == c.owner.IfName && len(e.Addrs) > 0 })
 }
 
-func (c *call) stamps() bool { return c.watched() && !c.intruding }
+func (c *call) stamps() bool { return c.watched() && (!c.intruding || len(c.stamped()) > 0) }
 
 func (c *call) stamped() []netip.Addr {
 	if !c.watched() {
@@ -103,11 +103,12 @@ func (c *call) stamped() []netip.Addr {
 }
 
 func (c *call) stamp(addrs []netip.Addr) bool {
-	if c.stamps() {
-		c.sandbox.unstamp(c.net.name, c.owner)
-		c.sandbox.put(ipam.Stamp{Owner: c.owner, Network: c.net.name, Addrs: addrs})
+	if !c.stamps() {
+		return false
 	}
-	return c.stamps()
+	c.sandbox.unstamp(c.net.name, c.owner)
+	c.sandbox.put(ipam.Stamp{Owner: c.owner, Network: c.net.name, Addrs: addrs})
+	return true
 }
 
 // A turn is one time round an ADD's loop.
@@ -135,6 +136,9 @@ func (t *turn) decide(add ipam.Add) {
 	if t.Decision = t.ask(add, behind, nil); t.Step == ipam.Look {
 		r = t.pass(ipam.Policy{})
 		t.Decision = t.ask(t.Next, false, r)
+	}
+	if t.abandoned {
+		t.Decision = ipam.Decision{}
 	}
 	t.checkDecision(t, r)
 	for set, g := range t.Grants {
@@ -177,7 +181,7 @@ func (t *turn) ask(add ipam.Add, behind bool, r *report) ipam.Decision {
 }
 
 func (t *turn) take(r *report) {
-	t.checkPick(t)
+	t.checkPick(t, r)
 	for _, change := range t.Ended {
 		t.release(change)
 		t.checkRelease(t.call, change, nil, r.inSight)

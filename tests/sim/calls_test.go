@@ -134,7 +134,8 @@ type report struct {
 	inSight []*attachment // whose addresses the view showed
 	truth   truth
 	blind   bool
-	losses  int // before it
+	onNode  bool // as far as the ledger knew
+	losses  int  // before it
 }
 
 func (c *call) pass(policy ipam.Policy) *report {
@@ -142,7 +143,7 @@ func (c *call) pass(policy ipam.Policy) *report {
 	records, losses := c.folder.all(), c.losses
 	c.step()
 	view, judge := c.look()
-	r := &report{Plan: judge.Plan(c.tx.leases, records, policy), judge: judge, inSight: c.inSight(c), truth: c.truth(c), blind: view.Blind != "", losses: losses}
+	r := &report{Plan: judge.Plan(c.tx.leases, records, policy), judge: judge, inSight: c.inSight(c), truth: c.truth(c), blind: view.Blind != "", onNode: view.Nodes.Has(view.Node), losses: losses}
 	for set, addr := range c.folder.cursors {
 		if addr.IsValid() {
 			c.tx.cursors[set] = addr

@@ -30,9 +30,16 @@ type past struct {
 	forfeit  bool // its address has been lost, in one of the classes or by host-local
 }
 
+func (a *attachment) tampered() bool { return !a.reservation && a.sandbox.tampered }
+
+// misnamed reports whether the attachment's sandbox has its address stamped for another.
+func (a *attachment) misnamed() bool {
+	return !a.reservation && slices.ContainsFunc(a.sandbox.stamp, func(e ipam.Stamp) bool { return e.Owner != a.owner && overlap(e.Addrs, a.holds) })
+}
+
 // classOf returns the class in which a call may end a live attachment's lease.
 func (w *world) classOf(a *attachment, c *call, change ipam.Change) (class, bool) {
-	if !a.reservation && a.sandbox.tampered {
+	if a.tampered() {
 		return ownStamp, true
 	}
 	if a.lost {
@@ -70,6 +77,10 @@ func (w *world) noteTake(t *turn) {
 	if a.given = append(a.given, t.granted()...); t.folder == t.net.folder {
 		w.taken[t.process], a.madeBy = t.granted(), t.at.id()
 	}
+	// The holder may end before the ADD has answered, and is a witness against it until then.
+	a.lost = a.lost || slices.ContainsFunc(w.attachments, func(b *attachment) bool {
+		return b.lost && b.node != a.node && overlap(b.holds, t.granted())
+	})
 }
 
 // noteLoss marks the attachments that the folder no longer vouches for.
@@ -86,12 +97,28 @@ func (w *world) noteLoss() {
 	w.retireOracles()
 }
 
+func hasOwnerless(leases []ipam.Lease) bool {
+	return slices.ContainsFunc(leases, func(l ipam.Lease) bool { return !l.Owner.Known() })
+}
+
+// noteGuesses marks the pods of silent nodes whose records a pass has tied to this one.
+func (w *world) noteGuesses(c *call) {
+	for _, a := range w.attachments {
+		held := c.tx.leaseOf(a.owner)
+		guessed := a.network == c.net && held.Origin == ipam.Imported && held.Evidence.Node == c.at.id()
+		if guessed && a.node != c.at.node && overlap(w.claims(a), held.Addrs) && c.tx.silent(a.madeBy, c.at.id(), ipam.Reclaimed) {
+			a.forfeit, w.excused[silentNode] = true, true
+		}
+	}
+}
+
 // notePass follows a pass that is committed. What it has seen is no longer lost, and should be stamped.
 func (w *world) notePass(c *call, r *report) {
 	mayStay := w.SecondNode || w.Reclaim == ipam.ReclaimProven
-	if mayStay && slices.ContainsFunc(r.Leases, func(l ipam.Lease) bool { return !l.Owner.Known() }) {
+	if mayStay && hasOwnerless(r.Leases) {
 		c.net.oracle = nil // it met an address between its DEL and its end, and only this node can prove that
 	}
+	w.noteGuesses(c)
 	if c.folder != c.net.folder || w.LiveCheck != ipam.CheckNode {
 		return
 	}
@@ -105,7 +132,7 @@ func (w *world) notePass(c *call, r *report) {
 		}
 		tied := held.OfSandbox && held.Holds(a.holds[0]) && !w.OneSubnet && !a.sharesID
 		stillShown := slices.Equal(a.sandbox.addrsOn(a.owner.IfName), a.holds)
-		misnamed := slices.ContainsFunc(a.sandbox.stamp, func(e ipam.Stamp) bool { return e.Owner != a.owner && overlap(e.Addrs, a.holds) })
+		misnamed := a.misnamed() || c.sandbox == a.sandbox && c.owner != a.owner // or was, until this call restamped
 		a.stamped = a.stamped || tied && stillShown && !misnamed && c.at.pinsOf != nil
 	}
 }

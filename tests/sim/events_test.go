@@ -198,6 +198,9 @@ func (s scene) restart() {
 	a := s.newAttachment("")
 	a.owner, a.network, a.node, a.pod, a.wanted = old.owner, old.network, s.nodes[old.node.index], old.pod, old.wanted
 	a.sharesID, old.sharesID = true, true
+	if s.hostLocal && s.losses > 0 && !a.network.folder.names(a.owner) {
+		a.lost, old.lost = true, true // with its records gone, this looks like a DEL and an ADD
+	}
 	s.start(a)
 }
 
@@ -337,14 +340,25 @@ func (s scene) backUp() {
 	s.replay.lose(backUp)
 }
 
+// restore takes longer than an ADD outlives its caller.
 func (s scene) restore() {
 	if s.net.backup.records != nil {
+		for _, p := range slices.Clone(s.processes) {
+			if p.abandoned {
+				p.kill()
+			}
+		}
 		s.lose(func(net *network) { net.folder = &folder{files: net.backup.clone(), ledger: net.backup.ledger} })
 	}
 }
 
 func (s scene) replace(old *node, m *machine) {
 	s.end(old)
+	for _, net := range s.networks {
+		if hasOwnerless(net.folder.ledger.leases) {
+			net.oracle = nil // only the old node could prove its end
+		}
+	}
 	s.nodes[old.index] = s.newNode(old.index, m)
 }
 

@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/host-ledger/host-ledger/ipam"
@@ -23,6 +24,10 @@ func (w *world) askOracle(t *turn) bool {
 	a := t.about
 	if t.Step == ipam.Take && !t.asked {
 		t.asked, t.deserved = true, a.network.serve(a)
+		unseen := func(r ipam.Record) bool { return r.Owner == a.owner && !t.tx.leased(r.Addr) }
+		if !t.deserved && slices.ContainsFunc(t.folder.all(), unseen) {
+			a.network.oracle = nil // one owner has two addresses
+		}
 	}
 	if a.network.oracle == nil || a.wanted.IsValid() {
 		return false

@@ -108,7 +108,7 @@ func (t *turn) probe() {
 
 // checkPick holds a new address to the policies. It leaves out what the
 // attachment has had before, since no policy moves a pod.
-func (w *world) checkPick(t *turn) {
+func (w *world) checkPick(t *turn, r *report) {
 	a := t.about
 	for set, addr := range t.granted() {
 		if !slices.Contains(t.Fresh, addr) || slices.Contains(t.earlier, addr) {
@@ -118,7 +118,7 @@ func (w *world) checkPick(t *turn) {
 			w.failf("%s got %s against a policy", a, addr)
 		}
 		for _, other := range t.net.addrs[set] {
-			if addr != a.wanted && a.allows(other) && t.plainlyFree(other) && t.preference(other) > t.preference(addr) {
+			if addr != a.wanted && a.allows(other) && t.plainlyFree(other, r) && t.preference(other) > t.preference(addr) {
 				w.failf("%s got %s, but %s comes first", a, addr, other)
 			}
 		}
@@ -126,7 +126,10 @@ func (w *world) checkPick(t *turn) {
 }
 
 // plainlyFree reports whether nothing at all speaks against an address.
-func (t *turn) plainlyFree(addr netip.Addr) bool {
+func (t *turn) plainlyFree(addr netip.Addr, r *report) bool {
+	if r != nil && slices.Contains(r.truth.shown, addr) {
+		return false
+	}
 	return !t.tx.leased(addr) && !t.folder.recorded(addr) && !slices.Contains(slices.Concat(t.heard, t.truth(t.call).shown), addr)
 }
 

@@ -56,7 +56,7 @@ func (w *world) checkAnswer(t *turn) {
 		if b.network != a.network {
 			continue // only the kernel tells of another network's
 		}
-		if !b.forfeit && !b.lost && !a.forfeit && !a.lost {
+		if !b.forfeit && !b.lost && !a.forfeit && !a.lost && !b.tampered() {
 			w.failf("duplicate: %s got %v, which %s holds", a, addrs, b)
 		}
 		a.forfeit, b.forfeit, w.excused[lostUnseen] = true, true, w.excused[lostUnseen] || b.lost
@@ -64,7 +64,10 @@ func (w *world) checkAnswer(t *turn) {
 	if slices.Contains(t.Fresh, t.net.neighbour) {
 		w.failf("duplicate: %s got %s, which a neighbour has", a, t.net.neighbour)
 	}
-	if isStamped(a) && !a.forfeit && !slices.Equal(a.holds, addrs) {
+	contested := slices.ContainsFunc(w.attachments, func(b *attachment) bool {
+		return b != a && (overlap(b.holds, a.holds) || b.intruder && b.sandbox == a.sandbox && overlap(b.given, a.holds))
+	})
+	if isStamped(a) && !a.forfeit && !contested && !slices.Equal(a.holds, addrs) {
 		w.failf("%s was moved from %v to %v", a, a.holds, addrs)
 	}
 	a.stamped = t.stamps() && !a.reservation
@@ -79,7 +82,9 @@ func (w *world) checkRelease(c *call, change ipam.Change, after []ipam.Lease, in
 		// An attachment may take over its own address, and a stale lease of another owner was never its own.
 		own := a == c.about && change.Cause == ipam.Presumed
 		stale := a.lost && !ipam.Record{Owner: change.Lease.Owner}.BelongsTo(a.owner)
-		if own || stale {
+		// With its owner lost, it may have been taken for another network's, whose lease now keeps the address.
+		passedOn := w.OneSubnet && !change.Lease.Owner.Known() && a.misnamed()
+		if own || stale || passedOn {
 			continue
 		}
 		ended := change.Lease.Only(func(addr netip.Addr) bool {
@@ -114,7 +119,7 @@ func (w *world) checkStep() {
 // checkDecision holds an ADD to the last two rules: it is never worse than
 // host-local, and it is not refused for a lease that nobody holds.
 func (w *world) checkDecision(t *turn, r *report) {
-	if t.Step == ipam.Wait || t.Step == ipam.Probe {
+	if t.Step != ipam.Take && t.Step != ipam.Refuse {
 		return
 	}
 	if served := w.askOracle(t); served && t.Step == ipam.Refuse {
@@ -122,7 +127,7 @@ func (w *world) checkDecision(t *turn, r *report) {
 	} else if served && len(t.Ended) > 0 {
 		w.failf("%s presumed where host-local would have served it", t.about)
 	}
-	if t.abandoned || t.Step != ipam.Refuse || t.Refusal.Cause == ipam.Duplicate {
+	if t.Step != ipam.Refuse || t.Refusal.Cause == ipam.Duplicate {
 		return
 	}
 	for _, addr := range t.net.addrs[t.Refusal.Set] {
@@ -143,9 +148,10 @@ func (w *world) checkNoLeak(t *turn, r *report, addr netip.Addr) {
 		return
 	}
 	v := r.judge.Verdict(l)
-	young := l.Origin == ipam.Imported && r.truth.now.Sub(l.Since) < time.Minute
-	leaked := r.truth.noDoubt && t.tx.calls.Nodes.Has(t.at.id()) && !young && !slices.Contains(r.truth.mayBeHeld, addr)
-	if leaked || v.State == ipam.Dead || v.Presumed {
+	unsure := l.Origin == ipam.Imported && (r.truth.now.Sub(l.Since) < time.Minute || w.Plugin == "macvlan")
+	leaked := r.truth.noDoubt && t.tx.calls.Nodes.Has(t.at.id()) && !unsure && !slices.Contains(r.truth.mayBeHeld, addr)
+	mayPresume := t.sandbox != nil || r.onNode
+	if leaked && mayPresume || v.State == ipam.Dead || v.Presumed && mayPresume {
 		w.failf("%s was refused while nobody holds %s, which is %s: %s", t.about, addr, v.State, v.Reason)
 	}
 }
