@@ -33,6 +33,19 @@ func (p *planner) stillAttached(l Lease, addr netip.Addr) bool {
 	})
 }
 
+// dropYielded ends the pick that an ADD has given up to another pod, which a stale
+// ledger can still hold. The proof is the lease's own stamp, which names other addresses.
+func (p *planner) dropYielded(l Lease) {
+	s, _ := p.view.sandbox(l.Evidence.NSID)
+	if l.Origin != Allocated || !p.located(l) || !p.evidenceIn(s, l.Owner).Stamped {
+		return
+	}
+	p.release(l.Only(func(addr netip.Addr) bool {
+		kept := slices.ContainsFunc(p.holders[addr], func(h Holder) bool { return h.NSID == s.NSID })
+		return !kept && slices.ContainsFunc(p.holders[addr], func(h Holder) bool { return h.Network == p.network })
+	}), Superseded, "its sandbox is stamped with other addresses")
+}
+
 // dropClaims ends what a stamp alone had claimed, once it claims it no more.
 func (p *planner) dropClaims(l Lease) {
 	_, unread := p.view.Unread[l.Evidence.NSID]

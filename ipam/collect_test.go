@@ -35,6 +35,19 @@ func TestPlanSettlesDisputes(t *testing.T) {
 	})
 }
 
+func TestPlanDropsAYieldedPick(t *testing.T) {
+	// The ledger was copied between alice's pick of .2 and her finding that bob has it.
+	stale, moved, rival := added(alice, ".2", 1).pinned(9), given{runningPod(1, alice, ".3"), pinLeadsTo(1, 9)}, runningPod(2, bob, ".2")
+	testLedgers(t, []planTest{
+		{"each gets its own", given{stale.recorded(), moved, rival}, "bob .2 adopted in 2 stamped; alice .3 adopted in 1 stamped"},
+		{"no other pod has it", given{stale.recorded(), moved}, "alice .2 .3 allocated in 1 stamped pinned"},
+		{"her stamp still names it", given{stale.recorded(), vmPod(1).stamp(alice, ".2"), rival}, "alice .2 allocated in 1 stamped pinned"},
+		{"her stamp is gone", given{stale.recorded(), vmPod(1), rival}, "alice .2 allocated in 1 stamped pinned"},
+		{"a pass wrote her stamp, and may have left it out", given{adopted(alice, ".2 .3", 1).recorded(), moved, rival}, "alice .2 .3 adopted in 1 stamped"},
+		{"the nsid is another node's", given{stale.madeBy(nextDoor).recorded(), moved, rival}, "alice .2 allocated in 1 elsewhere stamped pinned"},
+	})
+}
+
 func TestPlanDropsClaims(t *testing.T) {
 	forger := adopted(alice, ".2 .3 .4", 1).claiming(".3 .4").recorded()
 	const untouched = "alice .2 .3 .4 adopted in 1 stamped claiming .3 .4"

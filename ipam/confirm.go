@@ -84,11 +84,14 @@ func (h Holder) describe() string {
 // Kept returns what the attachment had before a Take, and keeps if that is undone.
 func (d Decision) Kept() []netip.Addr { return only(d.Lease.Addrs, notAmong(d.Fresh)) }
 
-// GiveBack undoes a Take that is not answered. Given the lease and the stamp
-// that the attachment has by now, it returns the part to release and the
-// addresses to leave in the stamp. What a retry may have answered meanwhile stays.
-func (d Decision) GiveBack(held Lease, stamped []netip.Addr) (release Lease, stamp []netip.Addr) {
-	taken := held.Only(among(d.Fresh))
+// GiveBack undoes a Take that is not answered. Given the lease, the stamp and
+// the records of its addresses as they are by now, it returns the part to release and
+// the addresses to leave in the stamp. What a retry may have answered meanwhile stays.
+func (d Decision) GiveBack(held Lease, stamped []netip.Addr, records []Record) (release Lease, stamp []netip.Addr) {
+	taken := held.Only(among(d.Fresh)).Only(func(addr netip.Addr) bool {
+		byHostLocal := func(r Record) bool { return r.Addr == addr && r.Owner == held.Owner && r.newerThan(held) }
+		return !slices.ContainsFunc(records, byHostLocal)
+	})
 	own := held.Since.Equal(d.Lease.Since) // a record has its lease's time
 	if held.Origin == Imported && !own {
 		return Lease{}, stamped

@@ -109,8 +109,26 @@ func TestGiveBack(t *testing.T) {
 		{"or a record that a retry wrote", imported(alice, ".4 ::2").since(later), ".4", "", ".4"},
 	}
 	for _, tt := range tests {
-		if release, stamp := d.GiveBack(tt.held.Lease, ips(tt.stamped)); spell(release.Addrs) != tt.release || spell(stamp) != tt.stamp {
+		if release, stamp := d.GiveBack(tt.held.Lease, ips(tt.stamped), nil); spell(release.Addrs) != tt.release || spell(stamp) != tt.stamp {
 			t.Errorf("%s: it releases %v and leaves %v in the stamp", tt.name, release.Addrs, stamp)
+		}
+	}
+}
+
+func TestGiveBackLeavesWhatHostLocalHasGivenToARetry(t *testing.T) {
+	d := given{}.scene().took(t, given{newPod})
+	later := rightNow.Add(time.Second)
+	for _, tt := range []struct {
+		record  files
+		release string
+	}{
+		{record(alice, ".2").at(later), ""},
+		{record(alice, ".2").at(rightNow), ".2"},
+		{record(alice, ".3").at(later), ".2"},
+		{record(bob, ".2").at(later), ".2"},
+	} {
+		if release, _ := d.GiveBack(d.Lease, nil, given{tt.record}.scene().records); spell(release.Addrs) != tt.release {
+			t.Errorf("with %v it releases %v", tt.record, release.Addrs)
 		}
 	}
 }

@@ -52,6 +52,9 @@ func (j *Judge) hidingPlacesOnNode() (places hidingPlaces) {
 	for _, s := range j.view.Sandboxes {
 		places = append(places, j.hidingPlacesIn(s)...)
 	}
+	if j.view.Missed {
+		places = append(places, 0) // a link that was not found shows nothing
+	}
 	slices.Sort(places)
 	return slices.Compact(places)
 }
@@ -98,10 +101,8 @@ func (p Pool) reachedBy(own netip.Prefix) bool {
 
 func (w Wiring) madeOfVeths() bool { return w.Plugin == "bridge" || w.Plugin == "ptp" }
 
-// stacked reports whether the pods' links sit on one of the node's, which shows nothing of them.
-func (w Wiring) stacked() bool {
-	return slices.Contains([]string{"macvlan", "ipvlan", "vlan"}, w.Plugin)
-}
+// traceless reports whether the pods' links sit on one of the node's, which shows nothing of them.
+func (w Wiring) traceless() bool { return w.Plugin == "ipvlan" || w.Plugin == "vlan" }
 
 // seesEveryLink reports whether a hiding place of this network's would be in
 // the view. A veth shows in the node. Other links show only from inside a
@@ -119,7 +120,7 @@ func (j *Judge) seesEveryLink() bool {
 	if w.Plugin == "" || w.madeOfVeths() {
 		return true
 	}
-	if w.stacked() {
+	if w.MadeOfMacvlans() || w.traceless() {
 		return searched
 	}
 	// Of any other plugin, its pods tell.

@@ -66,7 +66,11 @@ func (p *planner) mayTie(l Lease, v Verdict) bool {
 // inherits reports whether another node's lease becomes this one's: that node
 // is silent, and the holder is linked to this one. A pod that is being torn down
 // can have the address too, so it must bear the stamp, unless the other had only guessed.
+// An ADD's own pod is linked to the namespace that the ADD ran in, so a stamp elsewhere is forged.
 func (p *planner) inherits(l Lease, h Holder, linked bool) bool {
+	if l.Origin == Allocated && l.Evidence.Node.Netns != p.view.Node.Netns {
+		return false
+	}
 	guessed := l.Origin != Allocated && !l.Evidence.Stamped
 	return linked && p.view.silent(l.Evidence.Node) && (guessed || !anonymous(h))
 }

@@ -10,6 +10,7 @@ func TestPlanTiesLeasesToSandboxes(t *testing.T) {
 	var (
 		hostLocals = imported(alice, ".2").recorded()
 		theirs     = added(alice, ".2", 1).madeBy(nextDoor).recorded()
+		restarted  = given{added(alice, ".2", 1).madeBy(Node{"stand-in", here.Netns}).byOldRelease().recorded(), standInBoot}
 		onBridge   = func(id NSID, bridge string) namespace { return netns(id).link("eth0", ".2", port(bridge)) }
 	)
 	const untied = "alice .2 imported"
@@ -35,8 +36,10 @@ func TestPlanTiesLeasesToSandboxes(t *testing.T) {
 		{"the sandbox on record is gone", given{imported(alice, ".2").seenIn(1).recorded(), barePod(4, ".2")}, untied + " in 4"},
 		{"the sandbox on record may hide the address", given{imported(alice, ".2").seenIn(1).recorded(), vmPod(1), barePod(4, ".2")}, untied + " in 1"},
 		{"its own sandbox keeps what is on record", given{added(alice, ".2", 1).pinned(42).recorded(), barePod(1, ".2")}, "alice .2 allocated in 1 stamped pinned"},
-		{"another node's pod is in sight", given{theirs, netns(4).with(".2").stamp(alice, ".2")}, "alice .2 allocated in 1 elsewhere stamped"},
-		{"and is linked to this one", given{theirs, runningPod(4, alice, ".2")}, "alice .2 allocated in 4 stamped"},
+		{"another node's pod is in sight", given{restarted, netns(4).with(".2").stamp(alice, ".2")}, "alice .2 allocated in 1 elsewhere stamped"},
+		{"a pod here bears the stamp of another namespace's ADD", given{theirs, runningPod(4, alice, ".2")}, "alice .2 allocated in 1 elsewhere stamped"},
+		{"the ADD ran here, under another boot id", given{restarted, runningPod(4, alice, ".2")}, "alice .2 allocated in 4 stamped"},
+		{"another node had only found the stamp", given{adopted(alice, ".2", 1).madeBy(nextDoor).recorded(), runningPod(4, alice, ".2")}, "alice .2 adopted in 4 stamped"},
 		{"host-local's pod has no link to the node", given{hostLocals, netns(4).with(".2")}, untied + " in 4"},
 		{"such a pod's sandbox on record is gone", given{imported(alice, ".2").seenIn(1).recorded(), netns(4).with(".2")}, untied + " in 4"},
 		{"it may be a VM's address that a stranger has too", given{hostLocals, netns(4).with(".2"), vmPod(5)}, untied},
@@ -45,7 +48,7 @@ func TestPlanTiesLeasesToSandboxes(t *testing.T) {
 		{"a pod with no link may be another node's", given{hostLocals, netns(4).with(".2"), calls(nextDoor)}, untied},
 		{"a silent node had only guessed", given{imported(alice, ".2").seenIn(1).unstamped().madeBy(nextDoor).recorded(), barePod(4, ".2")}, untied + " in 4"},
 		{"it had stamped its guess", given{imported(alice, ".2").seenIn(1).stamped().madeBy(nextDoor).recorded(), barePod(4, ".2")}, untied + " in 1 elsewhere stamped"},
-		{"a node that still calls keeps its lease", given{theirs, runningPod(4, alice, ".2"), calls(here, nextDoor)}, "alice .2 allocated in 1 elsewhere stamped"},
+		{"a node that still calls keeps its lease", given{adopted(alice, ".2", 1).madeBy(nextDoor).recorded(), runningPod(4, alice, ".2"), calls(here, nextDoor)}, "alice .2 adopted in 1 elsewhere stamped"},
 	})
 }
 

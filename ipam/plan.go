@@ -56,6 +56,7 @@ func (j *Judge) Plan(leases []Lease, records []Record, policy Policy) Plan {
 	for done := -1; done != len(p.changes); {
 		done = len(p.changes)
 		p.each(p.settleDisputes)
+		p.each(p.dropYielded)
 		p.each(p.dropClaims)
 		p.each(p.collect)
 		p.adoptStamps()

@@ -74,6 +74,9 @@ type Wiring struct {
 // only once it has the addresses.
 func (w Wiring) CallsIPAMFirst() bool { return w.Plugin == "ptp" }
 
+// MadeOfMacvlans reports whether a view has to find out if it has [View.Missed] a pod.
+func (w Wiring) MadeOfMacvlans() bool { return w.Plugin == "macvlan" }
+
 // A Pool is what one network hands out. The zero value has no addresses.
 type Pool struct {
 	Sets      []RangeSet // disjoint, in the order of the result

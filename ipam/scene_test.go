@@ -138,6 +138,7 @@ var (
 	onNFS       setting = func(s *scene) { s.view.Local, s.view.LocalBoot = false, false }
 	standInBoot setting = func(s *scene) { s.view.LocalBoot = false }
 	seesPins    setting = func(s *scene) { s.view.Searched = true }
+	missesAPod  setting = func(s *scene) { s.view.Missed = true }
 	fromGC      setting = func(s *scene) { s.byGC = true }
 )
 

@@ -199,6 +199,9 @@ func (j *Judge) onOwnNodes(l Lease) Verdict {
 	if why, unread := j.view.Unread[id]; unread {
 		return blind(fmt.Sprintf("namespace %d could not be read: %s", id, why))
 	}
+	if guessed := l.Origin == Imported && !l.Evidence.Stamped; guessed && j.otherNetworkUses(l) {
+		return unknown(forAnotherNetwork)
+	}
 	s, exists := j.view.sandbox(id)
 	seenThere := l.Evidence.Stamped || l.Origin != Allocated
 	if seenThere && !j.hidingPlacesIn(s).couldHide(l) {
@@ -245,6 +248,9 @@ func (j *Judge) onAnotherNodes(l Lease) Verdict {
 	if mayBeThisNode := l.Evidence.Node.Netns == j.view.Node.Netns; mayBeThisNode && j.hiding.couldHide(l) {
 		return blind(made + ", and a sandbox that shows no address could be its owner").because(elsewhere)
 	}
+	if foundByAPass := l.Origin != Allocated; foundByAPass && len(j.view.Neighbours()) > 0 {
+		return blind(made + ", and a sandbox of another node that uses this folder could be its owner").because(elsewhere)
+	}
 	return j.presumed(made + ", which has been silent since").because(elsewhere)
 }
 
@@ -283,7 +289,7 @@ func (j *Judge) onRecordAlone(l Lease) Verdict {
 		return unknown("host-local leased it in this boot, and liveCheck is off")
 	}
 	// A search by path can miss a sandbox, so it only bears out what the record's age says.
-	if !j.seesLink || j.pool.Wiring.stacked() && !beforeBoot {
+	if !j.seesLink || j.pool.Wiring.traceless() && !beforeBoot {
 		return unknown("no sandbox shows it, but this network's sandboxes can be out of sight")
 	}
 	if !beforeBoot && j.view.Now.Sub(l.Since) < startTime {
@@ -293,13 +299,15 @@ func (j *Judge) onRecordAlone(l Lease) Verdict {
 		return unknown("a sandbox that shows no address could be its owner").because(hiddenNear)
 	}
 	if j.otherNetworkUses(l) {
-		return unknown("a sandbox that has its address for another network could be its owner")
+		return unknown(forAnotherNetwork)
 	}
 	if beforeBoot && j.view.soleUser() {
 		return dead("its record is older than this boot, and no sandbox shows it")
 	}
 	return j.presumed("it is known from a record alone, and no sandbox shows it")
 }
+
+const forAnotherNetwork = "a sandbox that has its address for another network could be its owner"
 
 // otherNetworkUses reports whether a sandbox shows one of the lease's addresses
 // under another network's stamp. That does not rule out that it has it for this one.

@@ -103,6 +103,9 @@ func TestVerdictOnUnstampedLease(t *testing.T) {
 		{"its link is gone", found, given{netns(1)}, isDead, "its address is no longer live"},
 		{"its sandbox is gone, and another has the address", found, given{barePod(2, ".2")}, isDead, "no longer live"},
 		{"host-local's pod was seen, and is gone", imported(alice, ".2").seenIn(1), given{vmPod(2)}, isDead, "no longer live"},
+		{"another network has taken it for one of its own", imported(alice, ".2").seenIn(1), given{barePod(1, ".2").stampOf("other", bob, ".2")}, isUnknown, "for another network"},
+		{"its own stamp would be there beside that", imported(alice, ".2").seenIn(1).stamped(), given{barePod(1, ".2").stampOf("other", bob, ".2")}, isDead, "bears its stamp"},
+		{"an ownerless address is left to that network", found, given{barePod(1, ".2").stampOf("other", bob, ".2")}, isDead, "no longer live"},
 		{"it was seen in the wrong one of two sandboxes", imported(alice, ".2").seenIn(1), given{barePod(2, ".2")}, isAlive, "live in namespace 2"},
 	})
 }
@@ -127,6 +130,9 @@ func TestVerdictOnAnotherNodesLease(t *testing.T) {
 		{"gc has a fresh /proc in a system container", added(alice, ".2", 1).madeBy(container), given{calls(container), fromGC, checkOff}, isUnseen, "runs in another network namespace"},
 
 		{"the node was recreated", theirs, given{silent}, isPresumed, "presumed dead: "},
+		{"a silent process had only found its stamp", adopted(alice, ".2", 1).madeBy(container), nil, isPresumed, "silent since"},
+		{"which may be on a neighbour", adopted(alice, ".2", 1).madeBy(container), given{inTurns}, isUnseen, "another node that uses this folder"},
+		{"a silent node's own pod is on none", theirs.madeBy(container), given{inTurns}, isPresumed, "silent since"},
 		{"with liveCheck off too", theirs, given{silent, checkOff}, isPresumed, "silent since"},
 		{"the old node left no trace of its calls", theirs, nil, isPresumed, "silent since"},
 		{"its nsid means another namespace here", theirs, given{silent, runningPod(1, bob, ".3")}, isPresumed, "silent since"},
@@ -165,7 +171,10 @@ func TestVerdictOnRecordAlone(t *testing.T) {
 		{"the view is blind", old, given{blindView}, isUnseen, "CAP_NET_ADMIN"},
 		{"SR-IOV pods are out of sight", old, given{mainPlugin("sriov")}, isUnknown, "out of sight"},
 		{"a search finds no macvlan pod for it", old, given{mainPlugin("macvlan"), seesPins}, isDead, "older than this boot"},
-		{"but could miss one of this boot", recent, given{mainPlugin("macvlan"), seesPins}, isUnknown, "out of sight"},
+		{"nor for one of this boot", recent, given{mainPlugin("macvlan"), seesPins}, isPresumed, "record alone"},
+		{"the search has missed a macvlan pod", old, given{mainPlugin("macvlan"), seesPins, missesAPod}, isUnknown, "shows no address"},
+		{"a search finds no ipvlan pod for it", old, given{mainPlugin("ipvlan"), seesPins}, isDead, "older than this boot"},
+		{"but could miss one of this boot", recent, given{mainPlugin("ipvlan"), seesPins}, isUnknown, "out of sight"},
 		{"a pod has its address for another network", old, given{barePod(1, ".2").stampOf("other", bob, ".2")}, isUnknown, "for another network"},
 		{"another network's stamp only names it", old, given{netns(1).stampOf("other", bob, ".2")}, isDead, "older than this boot"},
 		{"liveCheck is off, and it is from before the boot", old, given{checkOff}, isPresumed, "liveCheck is off"},

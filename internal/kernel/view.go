@@ -23,7 +23,7 @@ func (h *Host) EmptyView() *ipam.View {
 // View reads every namespace that can be found. The sandboxes of the given
 // leases are asked for by id, so no verdict rests on a list being complete.
 // Namespaces found by path are given an nsid if they have none.
-func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
+func (h *Host) View(leases []ipam.Lease, wiring ipam.Wiring) (*ipam.View, error) {
 	v := h.startView()
 	// Seeking comes before any reading: it can give a namespace the id that another has just left.
 	sought := h.seek(v, leases)
@@ -54,6 +54,7 @@ func (h *Host) View(leases []ipam.Lease) (*ipam.View, error) {
 			claimed = append(claimed, stampedOnly(r.Sandbox)...)
 		}
 	}
+	v.Missed = wiring.MadeOfMacvlans() && h.conn.missesMacvlan(readings)
 	h.followUnstamped(v, leases)
 	return v, h.addNodeAddrs(v, claimed)
 }

@@ -50,7 +50,7 @@ func (r rig) pod(name string) (*testnode.Pod, ipam.NSID) {
 }
 
 func (r rig) view(leases ...ipam.Lease) *ipam.View {
-	v, err := r.host.View(leases)
+	v, err := r.host.View(leases, ipam.Wiring{Plugin: "macvlan"})
 	r.Must(err)
 	return v
 }
@@ -120,6 +120,24 @@ func TestAViewFindsAPinnedSandboxThatHasNoID(t *testing.T) {
 		pod.Hide()
 		r.Must(os.WriteFile(pod.NetNS, nil, 0o600)) // as it looks where the mount has not propagated
 		r.want("pins in sight", r.view().Searched, false)
+	})
+}
+
+func TestAViewKnowsThatItMissesAMacvlanPod(t *testing.T) {
+	onNode(t, func(r rig) {
+		r.IP("link add uplink up type veth peer name uplink-peer")
+		r.IP("link add shim link uplink up type macvlan")
+		r.Pod("bridged").Plug("eth0", "cni0")
+		plugged := func(name string) *testnode.Pod {
+			pod := r.Pod(name)
+			r.IP("link add eth0 link uplink netns %s type macvlan", pod.NetNS)
+			pod.IP("link set eth0 up")
+			return pod
+		}
+		plugged("pinned")
+		r.want("missed, with every pod pinned in sight", r.view().Missed, false)
+		plugged("hidden").Hide()
+		r.want("missed, with one that is not", r.view().Missed, true)
 	})
 }
 
@@ -221,7 +239,7 @@ func TestMain(m *testing.M) {
 		m.Run()
 		return
 	}
-	v, err := OpenHost().View(nil)
+	v, err := OpenHost().View(nil, ipam.Wiring{})
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(limits{v.Blind, v.Unread})
 	}

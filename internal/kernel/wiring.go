@@ -36,7 +36,7 @@ type Route struct {
 func Stamps() (stamps []ipam.Stamp) {
 	h := OpenHost()
 	defer h.Close()
-	v, err := h.View(nil)
+	v, err := h.View(nil, ipam.Wiring{})
 	if err != nil {
 		return nil // whoever goes on to look at a network meets the error again
 	}

@@ -3,6 +3,7 @@ package network
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -93,7 +94,7 @@ func (t *turn) giveBack(failure error) {
 	err := patient.withLedger(func(st *store.Store) error {
 		return st.Transact(func(tx *store.Tx) error {
 			held, _ := tx.LeaseOf(t.Owner)
-			taken, kept := t.GiveBack(held, t.stamped())
+			taken, kept := t.GiveBack(held, t.stamped(), recordsAt(st, t.Fresh))
 			t.stamp(kept)
 			return release(st, tx, ipam.Change{Lease: taken, Cause: ipam.Withdrawn, Reason: reason})
 		})
@@ -101,4 +102,14 @@ func (t *turn) giveBack(failure error) {
 	if err != nil {
 		t.warn("could not give back %v: %v", t.Fresh, err)
 	}
+}
+
+// recordsAt returns the records of some addresses, as far as they can be read.
+func recordsAt(st *store.Store, addrs []netip.Addr) (records []ipam.Record) {
+	for _, addr := range addrs {
+		if r, exists, _ := st.Record(addr); exists {
+			records = append(records, r)
+		}
+	}
+	return records
 }

@@ -139,7 +139,7 @@ func (c *call) look(s *Snapshot) (err error) {
 	if s.Pool.LiveCheck == ipam.CheckOff {
 		s.View = c.host.EmptyView()
 	} else {
-		if s.View, err = c.host.View(s.Leases); err != nil {
+		if s.View, err = c.host.View(s.Leases, s.Pool.Wiring); err != nil {
 			return fmt.Errorf("look at the kernel: %w", err)
 		}
 		s.View.Caller = c.caller()

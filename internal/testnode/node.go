@@ -231,7 +231,12 @@ func Count(short, long int) int {
 // Seed returns and logs HOST_LEDGER_SEED. Unset, it is fixed for a short run and new for a long one.
 func Seed(tb testing.TB) uint64 {
 	tb.Helper()
-	seed := uint64(Count(1, int(time.Now().Unix())))
+	return SeedOr(tb, uint64(Count(1, int(time.Now().Unix()))))
+}
+
+// SeedOr returns and logs HOST_LEDGER_SEED, or else the given seed.
+func SeedOr(tb testing.TB, seed uint64) uint64 {
+	tb.Helper()
 	if text := os.Getenv("HOST_LEDGER_SEED"); text != "" {
 		var err error
 		if seed, err = strconv.ParseUint(text, 10, 64); err != nil {

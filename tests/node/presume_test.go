@@ -265,6 +265,19 @@ func TestNothingIsPresumedWherePodsHaveNoLinkToTheNode(t *testing.T) {
 	})
 }
 
+// The node's service has restarted, and sees only the paths of the pods that it has started since.
+func TestAMacvlanPodThatTheSearchMissesKeepsItsAddress(t *testing.T) {
+	each(t, recordAges, func(t *testing.T, written func() time.Time) {
+		withControl(t, func(t *testing.T, n *Node, net Network) {
+			net = n.Network("pods", small4).WithIPAM(net.IPAM.Type).Via(testnode.Macvlan)
+			pod := started(n, hostLocal(net), 1)[0]
+			pod.Hide()
+			dateRecords(n, net, written())
+			wantKeptWhileItRuns(t, n, net, pod)
+		})
+	})
+}
+
 // A macvlan pod has no nsid, so only its path or a process leads to it.
 func TestNothingIsPresumedWhereMacvlanPodsCannotBeFound(t *testing.T) {
 	withControl(t, func(t *testing.T, n *Node, net Network) {

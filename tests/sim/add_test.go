@@ -225,7 +225,7 @@ func (t *turn) giveBack() {
 	}
 	t.step()
 	t.withLedger(func() {
-		taken, kept := t.GiveBack(t.tx.leaseOf(t.owner), t.stamped())
+		taken, kept := t.GiveBack(t.tx.leaseOf(t.owner), t.stamped(), t.folder.all())
 		t.stamp(kept)
 		t.release(ipam.Change{Lease: taken, Cause: ipam.Withdrawn, Reason: t.Why})
 		t.commit()

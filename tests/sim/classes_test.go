@@ -91,14 +91,15 @@ func (w *world) noteLoss() {
 		held := f.ledger.leaseOf(a.owner)
 		for _, addr := range w.claims(a) {
 			leased := held.Holds(addr) && held.Origin != ipam.Imported
-			a.lost = a.lost || a.sharesID || !leased && f.records[addr].Owner != a.owner
+			outdated := leased && w.LiveCheck == ipam.CheckOff && held.Evidence.Node != a.madeBy // by a repeated ADD
+			a.lost = a.lost || a.sharesID || outdated || !leased && f.records[addr].Owner != a.owner
 		}
 	}
 	w.retireOracles()
 }
 
-func hasOwnerless(leases []ipam.Lease) bool {
-	return slices.ContainsFunc(leases, func(l ipam.Lease) bool { return !l.Owner.Known() })
+func hasFound(leases []ipam.Lease) bool {
+	return slices.ContainsFunc(leases, func(l ipam.Lease) bool { return !l.Owner.Known() || l.Origin == ipam.Adopted })
 }
 
 // noteGuesses marks the pods of silent nodes whose records a pass has tied to this one.
@@ -115,7 +116,7 @@ func (w *world) noteGuesses(c *call) {
 // notePass follows a pass that is committed. What it has seen is no longer lost, and should be stamped.
 func (w *world) notePass(c *call, r *report) {
 	mayStay := w.SecondNode || w.Reclaim == ipam.ReclaimProven
-	if mayStay && hasOwnerless(r.Leases) {
+	if mayStay && hasFound(r.Leases) {
 		c.net.oracle = nil // it met an address between its DEL and its end, and only this node can prove that
 	}
 	w.noteGuesses(c)

@@ -355,7 +355,7 @@ func (s scene) restore() {
 func (s scene) replace(old *node, m *machine) {
 	s.end(old)
 	for _, net := range s.networks {
-		if hasOwnerless(net.folder.ledger.leases) {
+		if hasFound(net.folder.ledger.leases) {
 			net.oracle = nil // only the old node could prove its end
 		}
 	}

@@ -148,8 +148,8 @@ func (w *world) checkNoLeak(t *turn, r *report, addr netip.Addr) {
 		return
 	}
 	v := r.judge.Verdict(l)
-	unsure := l.Origin == ipam.Imported && (r.truth.now.Sub(l.Since) < time.Minute || w.Plugin == "macvlan")
-	leaked := r.truth.noDoubt && t.tx.calls.Nodes.Has(t.at.id()) && !unsure && !slices.Contains(r.truth.mayBeHeld, addr)
+	young := l.Origin == ipam.Imported && r.truth.now.Sub(l.Since) < time.Minute
+	leaked := r.truth.noDoubt && t.tx.calls.Nodes.Has(t.at.id()) && !young && !slices.Contains(r.truth.mayBeHeld, addr)
 	mayPresume := t.sandbox != nil || r.onNode
 	if leaked && mayPresume || v.State == ipam.Dead || v.Presumed && mayPresume {
 		w.failf("%s was refused while nobody holds %s, which is %s: %s", t.about, addr, v.State, v.Reason)

@@ -12,12 +12,13 @@ import (
 	"github.com/host-ledger/host-ledger/internal/testnode"
 )
 
-// forAll checks a property of count histories. rapid takes its settings from flags alone.
+// forAll checks a property of count histories, the same ones unless a seed is given.
+// rapid takes its settings from flags alone.
 func forAll(t *testing.T, count int, property func(*rapid.T)) {
 	t.Helper()
 	for name, value := range map[string]string{
 		"rapid.checks":     strconv.Itoa(count),
-		"rapid.seed":       strconv.FormatUint(max(1, testnode.Seed(t)), 10),
+		"rapid.seed":       strconv.FormatUint(max(1, testnode.SeedOr(t, 1)), 10),
 		"rapid.nofailfile": "true",
 	} {
 		if err := flag.Set(name, value); err != nil {

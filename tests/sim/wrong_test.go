@@ -62,14 +62,14 @@ var wrongRules = []wrongRule{
 }
 
 // TestWrongRulesAreCaught builds the simulator with all the wrong rules behind
-// a switch, and runs it with each in turn, on the short run's histories, which pass without.
+// a switch, and runs it with each in turn, until one of the soak's histories fails.
 func TestWrongRulesAreCaught(t *testing.T) {
 	simulator := buildWithWrongRules(t)
 	for i, rule := range wrongRules {
 		t.Run(rule.name, func(t *testing.T) {
 			t.Parallel()
 			cmd := exec.Command(simulator, "-test.run=^TestSimulator$", "-rapid.shrinktime=0")
-			cmd.Env = []string{fmt.Sprint("WRONG_RULE=", i)}
+			cmd.Env = []string{fmt.Sprint("WRONG_RULE=", i), "HOST_LEDGER_LONG=1"}
 			out, _ := cmd.CombinedOutput()
 			caught := regexp.MustCompile(`failed after \d+ tests: .*`).Find(out)
 			if caught == nil {
