@@ -37,7 +37,7 @@ func (p *planner) stillAttached(l Lease, addr netip.Addr) bool {
 // ledger can still hold. The proof is the lease's own stamp, which names other addresses.
 func (p *planner) dropYielded(l Lease) {
 	s, _ := p.view.sandbox(l.Evidence.NSID)
-	if l.Origin != Allocated || !p.located(l) || !p.evidenceIn(s, l.Owner).Stamped {
+	if l.Origin != Allocated || l.Reserved || !p.located(l) || !p.evidenceIn(s, l.Owner).Stamped {
 		return
 	}
 	p.release(l.Only(func(addr netip.Addr) bool {

@@ -44,6 +44,8 @@ func TestPlanDropsAYieldedPick(t *testing.T) {
 		{"her stamp still names it", given{stale.recorded(), vmPod(1).stamp(alice, ".2"), rival}, "alice .2 allocated in 1 stamped pinned"},
 		{"her stamp is gone", given{stale.recorded(), vmPod(1), rival}, "alice .2 allocated in 1 stamped pinned"},
 		{"a pass wrote her stamp, and may have left it out", given{adopted(alice, ".2 .3", 1).recorded(), moved, rival}, "alice .2 .3 adopted in 1 stamped"},
+		{"a reservation outlives its namespace, whose nsid a forger may have", given{reserved(script, ".2").seenIn(1).recorded(), netns(1).stamp(script, "10.9.0.3"), rival},
+			"vip .2 allocated reserved in 1"},
 		{"the nsid is another node's", given{stale.madeBy(nextDoor).recorded(), moved, rival}, "alice .2 allocated in 1 elsewhere stamped pinned"},
 	})
 }

@@ -52,7 +52,7 @@ func (w *world) classOf(a *attachment, c *call, change ipam.Change) (class, bool
 		return silentNode, true
 	}
 	if w.LiveCheck == ipam.CheckOff {
-		return oldRecord, change.Lease.Origin == ipam.Imported && w.clockStepped
+		return oldRecord, change.Lease.Origin == ipam.Imported && w.clockStepped && change.Cause != ipam.Reclaimed
 	}
 	return oldRecord, change.Lease.Origin == ipam.Imported && a.sandbox.link(a.owner.IfName) == nil
 }
