@@ -28,6 +28,8 @@ func familiesOf(addrs []netip.Addr) (set families) {
 	return set
 }
 
+func (l Link) shows() families { return familiesOf(only(l.Addrs, netip.Addr.IsGlobalUnicast)) }
+
 // hidingPlaces holds, for each link that may be one, the families that it
 // shows. Some stacks take only the IPv4 address.
 type hidingPlaces []families
@@ -42,7 +44,7 @@ func (j *Judge) hidingPlacesIn(s Sandbox) (places hidingPlaces) {
 	for _, link := range s.Links {
 		accounted := slices.ContainsFunc(attachments, func(o Owner) bool { return o.IfName == link.Name })
 		if !accounted && !j.servesOthers(link.Port) {
-			places = append(places, familiesOf(only(link.Addrs, netip.Addr.IsGlobalUnicast)))
+			places = append(places, link.shows())
 		}
 	}
 	return places

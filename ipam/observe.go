@@ -163,12 +163,16 @@ func (p *planner) wantStamp(l Lease) {
 	}
 }
 
-// keepHidingPlace leaves a sandbox unstamped while it may hide an ownerless
-// address. A stamp would account for the link, and leave that address out.
+// keepHidingPlace leaves a link unstamped while it may hide an ownerless
+// address. A stamp would account for it, and leave that address out.
 func (p *planner) keepHidingPlace(l Lease) {
-	if !l.Owner.Known() && p.Verdict(l).doubt == hiddenHere {
-		p.unstamped = only(p.unstamped, func(u Unstamped) bool { return u.Sandbox.NSID != l.Evidence.NSID })
+	if l.Owner.Known() || p.Verdict(l).doubt != hiddenHere {
+		return
 	}
+	p.unstamped = slices.DeleteFunc(p.unstamped, func(u Unstamped) bool {
+		link, _ := u.Sandbox.linkOf(u.Lease)
+		return u.Sandbox.NSID == l.Evidence.NSID && hidingPlaces{link.shows()}.couldHide(l)
+	})
 }
 
 // RunsOnNode reports whether a view shows that its process runs on a node,

@@ -120,6 +120,7 @@ func TestPlanAsksForStamps(t *testing.T) {
 		{"a pod carries a reservation", given{reserved(script, ".2").seenIn(1).recorded(), barePod(1, ".2")}, ""},
 		{"the nsid is another node's", given{added(alice, ".2", 1).madeBy(nextDoor).recorded(), netns(1).with(".2")}, ""},
 		{"liveCheck is off", given{hostLocals, checkOff}, ""},
+		{"an ownerless address may be behind another of its links", given{record(alice, ".2"), barePod(1, ".2").link("net1", "", cni0), adopted(nobody, ".3", 1)}, "pods alice .2 in 1"},
 	}
 	testPlans(t, tests, func(p Plan) string {
 		var entries []string

@@ -312,7 +312,12 @@ func (s scene) withProcess(do func(*process)) {
 
 func (s scene) resume() { s.withProcess(func(p *process) { p.run(s.Variant) }) }
 
-func (s scene) kill() { s.withProcess(func(p *process) { p.kill() }) }
+func (s scene) kill() {
+	s.withProcess(func(p *process) {
+		p.kill()
+		s.noteKill(p.about)
+	})
+}
 
 // abandon is a runtime's timeout, which kills the main plugin and not the IPAM plugin under it.
 func (s scene) abandon() {

@@ -60,6 +60,7 @@ func (w *world) noteHostLocalAdd(p *process, addrs []netip.Addr) {
 	}
 	a.network.serve(a)
 	a.madeBy, a.given = p.at.id(), append(a.given, addrs...)
+	a.forfeit = a.forfeit || slices.Contains(addrs, a.network.neighbour)
 	for _, b := range w.attachments {
 		stillUp := b.sandbox != nil && !b.sandbox.gone && overlap(b.sandbox.addrsOn(b.owner.IfName), addrs)
 		if used := stillUp || overlap(w.claims(b), addrs); used && b != a {
@@ -79,5 +80,12 @@ func (w *world) noteDel(a *attachment, hostLocal bool) {
 	}
 	if net.oracle != nil && !w.hasNamesake(a) {
 		net.oracle.del(a.owner)
+	}
+}
+
+// noteKill follows a kill. One in the midst of a DEL can leave up an address that host-local would give again.
+func (w *world) noteKill(a *attachment) {
+	if a != nil && len(a.holds) == 0 && a.sandbox != nil && !a.sandbox.gone && len(a.sandbox.addrsOn(a.owner.IfName)) > 0 {
+		a.network.oracle = nil
 	}
 }

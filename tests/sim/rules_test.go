@@ -84,7 +84,8 @@ func (w *world) checkRelease(c *call, change ipam.Change, after []ipam.Lease, in
 		stale := a.lost && !ipam.Record{Owner: change.Lease.Owner}.BelongsTo(a.owner)
 		// With its owner lost, it may have been taken for another network's, whose lease now keeps the address.
 		passedOn := w.OneSubnet && !change.Lease.Owner.Known() && a.misnamed()
-		if own || stale || passedOn {
+		handedOver := change.Cause == ipam.Superseded && change.Lease.Owner.Known() && !change.Lease.Owner.Covers(a.owner)
+		if own || stale || passedOn || handedOver {
 			continue
 		}
 		ended := change.Lease.Only(func(addr netip.Addr) bool {
@@ -149,7 +150,8 @@ func (w *world) checkNoLeak(t *turn, r *report, addr netip.Addr) {
 	}
 	v := r.judge.Verdict(l)
 	young := l.Origin == ipam.Imported && r.truth.now.Sub(l.Since) < time.Minute
-	leaked := r.truth.noDoubt && t.tx.calls.Nodes.Has(t.at.id()) && !young && !slices.Contains(r.truth.mayBeHeld, addr)
+	neverSeen := l.Origin == ipam.Allocated && !l.Evidence.Stamped && slices.Contains(r.truth.nsids, l.Evidence.NSID)
+	leaked := r.truth.noDoubt && t.tx.calls.Nodes.Has(t.at.id()) && !young && !neverSeen && !slices.Contains(r.truth.mayBeHeld, addr)
 	mayPresume := t.sandbox != nil || r.onNode
 	if leaked && mayPresume || v.State == ipam.Dead || v.Presumed && mayPresume {
 		w.failf("%s was refused while nobody holds %s, which is %s: %s", t.about, addr, v.State, v.Reason)
@@ -161,6 +163,7 @@ type truth struct {
 	now       time.Time
 	shown     []netip.Addr // on an interface or in a stamp
 	mayBeHeld []netip.Addr // once given to an owner whose end cannot be told
+	nsids     []ipam.NSID  // in use
 	noDoubt   bool         // there is nowhere that an address could be out of sight
 }
 
@@ -168,6 +171,7 @@ func (w *world) truth(c *call) truth {
 	t := truth{now: w.now, noDoubt: w.LiveCheck == ipam.CheckNode && w.Reclaim == ipam.ReclaimPresumed && !w.SecondNode && !w.TwoMachines}
 	var stampedFor []ipam.Owner
 	for _, s := range w.sandboxes {
+		t.nsids = append(t.nsids, c.at.nsid(s))
 		for _, e := range s.stamp {
 			t.shown, stampedFor = append(t.shown, e.Addrs...), append(stampedFor, e.Owner)
 		}
