@@ -41,6 +41,7 @@ func TestPlanDistrustsStamps(t *testing.T) {
 		{"a copy of the caller's stamp is not", given{netns(1).stamp(alice, ".2"), vmPod(2).stamp(alice, ".2").checks(alice)}, "alice .2 adopted in 2 stamped pinned claiming .2"},
 		{"nor is another entry in its sandbox", given{vmPod(2).stamp(bob, ".2").stamp(alice, ".2").checks(alice)}, "alice .2 adopted in 2 stamped pinned claiming .2"},
 		{"an interface outweighs a copy with the same record", given{netns(1).stamp(alice, ".2"), runningPod(2, alice, ".2"), record(alice, ".2")}, "alice .2 adopted in 2 stamped"},
+		{"both outweigh a record alone", given{netns(1).stamp(alice, ".2"), runningPod(2, alice, ".3"), record(alice, ".2 .3")}, "alice .3 .2 adopted in 2 stamped"},
 		{"a record outweighs an interface", given{runningPod(1, alice, ".3"), vmPod(2).stamp(alice, ".2"), record(alice, ".2")}, "alice .2 .3 adopted in 2 stamped claiming .3"},
 		{"of two equal stamps the first wins", given{forger, netns(2).stamp(alice, ".2")}, "bob .2 adopted in 1 stamped claiming .2"},
 

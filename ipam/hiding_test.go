@@ -30,6 +30,7 @@ func TestHidingPlaces(t *testing.T) {
 		{"an empty node", nil, ".2", false},
 		{"a VM has taken the address", given{vmPod(1)}, ".2", true},
 		{"an ordinary pod", given{barePod(1, ".3")}, ".2", false},
+		{"one that shows IPv6 before IPv4", given{barePod(1, "::3 .3")}, "::2", false},
 		{"a VM among ordinary pods", given{barePod(1, ".3"), vmPod(2), barePod(3, ".4")}, ".2", true},
 		{"a namespace with no link to the node", given{netns(1)}, ".2", false},
 		{"a link-local address is not routable", given{barePod(1, "fe80::1 169.254.0.1")}, ".2", true},
