@@ -118,7 +118,7 @@ func (a Add) decideAfterLook(l Ledger) Decision {
 	var ended []Change
 	if a.heldElsewhere(l.Held) {
 		v := l.Judge.Verdict(l.Held)
-		if !v.Presumed || a.heard.answeredFor(l.Held) {
+		if !v.Presumed || !a.mayPresume(view) || a.heard.answeredFor(l.Held) {
 			return a.refuse(l, nil, a.Pool.refuseRepeat(l.Held, a.Wanted), rivals)
 		}
 		ended = append(ended, takeOver(l.Held, v))
@@ -141,10 +141,14 @@ func (a Add) decideAfterLook(l Ledger) Decision {
 	}
 }
 
+// mayPresume reports whether the ADD is known to run where the pods are: it has
+// a sandbox, or the ledger knows its node.
+func (a Add) mayPresume(v *View) bool { return a.Lease.Evidence.Inode != 0 || v.Nodes.Has(v.Node) }
+
 // lastResort takes one address that lifts the refusal from the oldest presumed lease that has one.
 func (a Add) lastResort(l Ledger, r *Refusal, usable func(netip.Addr) bool) (oldest Change, found bool) {
-	if v := l.Judge.view; a.Lease.Evidence.Inode == 0 && !v.Nodes.Has(v.Node) {
-		return Change{}, false // with no sandbox, nothing shows that this process runs where the pods are
+	if !a.mayPresume(l.Judge.view) {
+		return Change{}, false
 	}
 	for _, lease := range l.Leases {
 		addrs := only(lease.Addrs, func(addr netip.Addr) bool { return a.inTheWay(r, addr) && usable(addr) })

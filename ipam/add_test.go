@@ -200,6 +200,7 @@ func TestAddPresumesAsALastResort(t *testing.T) {
 		{"a free address comes first", twoLeaked, "take .4"},
 		{"a script on the node presumes too", given{allOfIPv4, leaked(bob, ".2", time.Hour), calls(here), fromGC}, "take .2, after release bob .2 (presumed)"},
 		{"but not one that may run anywhere", given{allOfIPv4, leaked(bob, ".2", time.Hour), fromGC}, "refuse: full"},
+		{"not even under the lease's own ID", given{leaked(alice, ".2", time.Hour), fromGC}, "refuse: duplicate"},
 		{"a full pool gives up its oldest", given{twoLeaked, othersHold(".4 .5 .6")}, "take .3, after release carol .3 (presumed)"},
 		{"wherever that lies", given{newPod, leaked(bob, ".2", time.Hour), leaked(carol, ".3", time.Minute), othersHold(".4 .5 .6")}, "take .2, after release bob .2 (presumed)"},
 		{"behind live pods too", given{newPod, othersHold(".2 .3 .4 .5"), leaked(bob, ".6", time.Minute)}, "take .6, after release bob .6 (presumed)"},

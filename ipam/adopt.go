@@ -160,7 +160,7 @@ func (p *planner) imported(r Record, addrs ...netip.Addr) Lease {
 	}
 	l.Origin, l.Since, l.Evidence = Imported, fresh.Since, fresh.Evidence
 	if onlyStampSpoke := len(l.Claimed)+len(addrs) == len(l.Addrs); onlyStampSpoke {
-		l.OfSandbox, l.Reserved = fresh.OfSandbox, fresh.Reserved // a forger does not decide the kind
+		l.Origin, l.OfSandbox, l.Reserved = fresh.Origin, fresh.OfSandbox, fresh.Reserved // a forger does not decide the kind
 	}
 	return l
 }

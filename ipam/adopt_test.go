@@ -47,6 +47,7 @@ func TestPlanDistrustsStamps(t *testing.T) {
 
 		{"a stamp does not make a reservation mortal", given{netns(1).stamp(script, ".2"), record(script, ".2")}, "vip .2 imported reserved"},
 		{"nor does one that names its owner with another address", given{netns(1).stamp(script, ".3"), record(script, ".2")}, "vip .3 .2 imported reserved claiming .3"},
+		{"a marked record stays a plain reservation", given{netns(1).stamp(script, ".3"), record(script, ".2").marked()}, "vip .3 .2 allocated reserved claiming .3"},
 		{"unless that address is in use there", given{runningPod(1, script, ".3"), record(script, ".2")}, "vip .3 .2 imported"},
 		{"not even beside the address, if it is marked", given{runningPod(1, alice, ".2"), record(alice, ".2").marked()}, "alice .2 allocated reserved"},
 		{"a stamp elsewhere adds nothing to an ADD's lease", given{added(alice, ".2", 1).recorded(), runningPod(1, alice, ".2"), netns(2).stamp(alice, ".3")}, "alice .2 allocated in 1 stamped"},

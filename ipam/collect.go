@@ -37,12 +37,12 @@ func (p *planner) stillAttached(l Lease, addr netip.Addr) bool {
 // ledger can still hold. The proof is the lease's own stamp, which names other addresses.
 func (p *planner) dropYielded(l Lease) {
 	s, _ := p.view.sandbox(l.Evidence.NSID)
-	if l.Origin != Allocated || l.Reserved || !p.located(l) || !p.evidenceIn(s, l.Owner).Stamped {
+	if l.Origin != Allocated || !l.OfSandbox || !p.located(l) || !p.evidenceIn(s, l.Owner).Stamped {
 		return
 	}
 	p.release(l.Only(func(addr netip.Addr) bool {
 		kept := slices.ContainsFunc(p.holders[addr], func(h Holder) bool { return h.NSID == s.NSID })
-		return !kept && slices.ContainsFunc(p.holders[addr], func(h Holder) bool { return h.Network == p.network })
+		return !kept && slices.ContainsFunc(p.holders[addr], func(h Holder) bool { return h.Network == p.network && h.Owner != l.Owner })
 	}), Superseded, "its sandbox is stamped with other addresses")
 }
 

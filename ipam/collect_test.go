@@ -41,6 +41,7 @@ func TestPlanDropsAYieldedPick(t *testing.T) {
 	testLedgers(t, []planTest{
 		{"each gets its own", given{stale.recorded(), moved, rival}, "bob .2 adopted in 2 stamped; alice .3 adopted in 1 stamped"},
 		{"no other pod has it", given{stale.recorded(), moved}, "alice .2 .3 allocated in 1 stamped pinned"},
+		{"the other stamp is hers too", given{stale.recorded(), moved, runningPod(2, alice, ".2")}, "alice .2 .3 allocated in 1 stamped pinned"},
 		{"her stamp still names it", given{stale.recorded(), vmPod(1).stamp(alice, ".2"), rival}, "alice .2 allocated in 1 stamped pinned"},
 		{"her stamp is gone", given{stale.recorded(), vmPod(1), rival}, "alice .2 allocated in 1 stamped pinned"},
 		{"a pass wrote her stamp, and may have left it out", given{adopted(alice, ".2 .3", 1).recorded(), moved, rival}, "alice .2 .3 adopted in 1 stamped"},

@@ -83,6 +83,7 @@ func TestAddAsksTheWire(t *testing.T) {
 		{"a repeated ADD's pod would answer itself", given{runningPod(newNSID, alice, ".4").adds(alice)}, "take .4, keeping .4"},
 
 		{"an earlier answer is passed over", given{onceAnswered(".2")}, "take .3; ask .3"},
+		{"and only that one", given{onceAnswered(".3")}, "take .2; ask .2"},
 		{"and asked about again before a refusal", given{onceAnswered(".2"), oneLeft, neighbour("printer", ".2")}, "ask .2; refuse: full"},
 		{"by when the neighbour may have gone", given{onceAnswered(".2"), oneLeft}, "ask .2; take .2"},
 

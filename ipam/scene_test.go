@@ -171,8 +171,7 @@ type namespace struct {
 }
 
 func (n namespace) holdsIn(s *scene) {
-	others := only(s.view.Sandboxes, func(other Sandbox) bool { return other.NSID != n.NSID })
-	s.view.Sandboxes = append(others, n.Sandbox)
+	s.view.Sandboxes = append(only(s.view.Sandboxes, func(other Sandbox) bool { return other.NSID != n.NSID }), n.Sandbox)
 	if n.unread {
 		s.view.Unread[n.NSID] = "permission denied"
 	}

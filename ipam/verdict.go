@@ -39,6 +39,12 @@ const (
 	hiddenNear                  // nothing speaks for it but a hiding place on the node
 )
 
+// Reasons that more than one rule gives.
+const (
+	inAHidingPlace    = "a sandbox that shows no address could be its owner"
+	forAnotherNetwork = "a sandbox that has its address for another network could be its owner"
+)
+
 // startTime is how long a sandbox may take to show the address of its record.
 const startTime = time.Minute
 
@@ -199,8 +205,8 @@ func (j *Judge) onOwnNodes(l Lease) Verdict {
 	if why, unread := j.view.Unread[id]; unread {
 		return blind(fmt.Sprintf("namespace %d could not be read: %s", id, why))
 	}
-	if guessed := l.Origin == Imported && !l.Evidence.Stamped; guessed && j.otherNetworkUses(l) {
-		return unknown(forAnotherNetwork)
+	if v, doubted := j.onAGuess(l); doubted {
+		return v
 	}
 	s, exists := j.view.sandbox(id)
 	seenThere := l.Evidence.Stamped || l.Origin != Allocated
@@ -217,6 +223,22 @@ func (j *Judge) onOwnNodes(l Lease) Verdict {
 		return unknown("a VM or a user-space stack in namespace %d may have its address", id).because(hiddenHere)
 	}
 	return unknown("namespace %d shows neither its address nor a stamp", id)
+}
+
+// onAGuess doubts the end of a sandbox that was only taken for a record's because it had the address.
+func (j *Judge) onAGuess(l Lease) (v Verdict, doubted bool) {
+	if l.Origin != Imported {
+		return v, false
+	}
+	if !l.Evidence.Stamped && j.otherNetworkUses(l) {
+		return unknown(forAnotherNetwork), true
+	}
+	// Only a bridge tells this network's links from another's, so the true owner may be hidden elsewhere.
+	w := j.pool.Wiring
+	linksLookAlike := w.Plugin != "" && w.Bridge == ""
+	s, _ := j.view.sandbox(l.Evidence.NSID)
+	hiddenElsewhere := j.hiding.couldHide(l) && !j.hidingPlacesIn(s).couldHide(l)
+	return unknown(inAHidingPlace).because(hiddenNear), linksLookAlike && hiddenElsewhere
 }
 
 func whatEnded(l Lease) string {
@@ -246,7 +268,7 @@ func (j *Judge) onAnotherNodes(l Lease) Verdict {
 		return blind(made + ", and its path still leads to a namespace").because(elsewhere)
 	}
 	if mayBeThisNode := l.Evidence.Node.Netns == j.view.Node.Netns; mayBeThisNode && j.hiding.couldHide(l) {
-		return blind(made + ", and a sandbox that shows no address could be its owner").because(elsewhere)
+		return blind(made + ", and " + inAHidingPlace).because(elsewhere)
 	}
 	if foundByAPass := l.Origin != Allocated; foundByAPass && len(j.view.Neighbours()) > 0 {
 		return blind(made + ", and a sandbox of another node that uses this folder could be its owner").because(elsewhere)
@@ -296,7 +318,7 @@ func (j *Judge) onRecordAlone(l Lease) Verdict {
 		return unknown("host-local leased it in this boot, and no sandbox shows it yet")
 	}
 	if j.hiding.couldHide(l) {
-		return unknown("a sandbox that shows no address could be its owner").because(hiddenNear)
+		return unknown(inAHidingPlace).because(hiddenNear)
 	}
 	if j.otherNetworkUses(l) {
 		return unknown(forAnotherNetwork)
@@ -307,13 +329,24 @@ func (j *Judge) onRecordAlone(l Lease) Verdict {
 	return j.presumed("it is known from a record alone, and no sandbox shows it")
 }
 
-const forAnotherNetwork = "a sandbox that has its address for another network could be its owner"
-
 // otherNetworkUses reports whether a sandbox shows one of the lease's addresses
 // under another network's stamp. That does not rule out that it has it for this one.
 func (j *Judge) otherNetworkUses(l Lease) bool {
 	return slices.ContainsFunc(l.Addrs, func(addr netip.Addr) bool {
-		return slices.ContainsFunc(j.holders[addr], func(h Holder) bool { return h.Applied && h.Owner.Known() && h.Network != j.network })
+		return slices.ContainsFunc(j.holders[addr], func(h Holder) bool {
+			return h.Applied && h.Owner.Known() && h.Network != j.network && !j.onlyOnOthersLinks(h, addr)
+		})
+	})
+}
+
+// onlyOnOthersLinks reports whether each link that shows the address is known
+// to be another network's: by its bridge or, where none is guessed, by its stamp.
+func (j *Judge) onlyOnOthersLinks(h Holder, addr netip.Addr) bool {
+	s, _ := j.view.sandbox(h.NSID)
+	links := only(s.Links, func(l Link) bool { return slices.Contains(l.Addrs, addr) })
+	return len(links) > 0 && !slices.ContainsFunc(links, func(l Link) bool {
+		stampedForIt := j.pool.LiveCheck == CheckNetwork && l.Name == h.Owner.IfName
+		return !stampedForIt && !j.onAnotherBridge(l.Port)
 	})
 }
 

@@ -88,6 +88,7 @@ func TestVerdictOnOwnNodesLease(t *testing.T) {
 
 func TestVerdictOnUnstampedLease(t *testing.T) {
 	pod, found := added(alice, ".2", 1).unstamped(), adopted(nobody, ".2", 1)
+	ptpVM := func(id NSID) namespace { return netns(id).link("eth0", "", Port{Veth: true}) }
 	testVerdicts(t, []verdictTest{
 		{"the pod runs", pod, given{barePod(1, ".2")}, isAlive, "is live"},
 		{"its address is not applied yet", pod, given{netns(1)}, isUnknown, "neither its address nor a stamp"},
@@ -106,6 +107,11 @@ func TestVerdictOnUnstampedLease(t *testing.T) {
 		{"another network has taken it for one of its own", imported(alice, ".2").seenIn(1), given{barePod(1, ".2").stampOf("other", bob, ".2")}, isUnknown, "for another network"},
 		{"its own stamp would be there beside that", imported(alice, ".2").seenIn(1).stamped(), given{barePod(1, ".2").stampOf("other", bob, ".2")}, isDead, "bears its stamp"},
 		{"an ownerless address is left to that network", found, given{barePod(1, ".2").stampOf("other", bob, ".2")}, isDead, "no longer live"},
+		{"on ptp that may have been another network's pod", imported(alice, ".2").seenIn(1), given{mainPlugin("ptp"), ptpVM(2)}, isUnknown, "shows no address"},
+		{"but nothing could hide the true one", imported(alice, ".2").seenIn(1), given{mainPlugin("ptp")}, isDead, "no longer live"},
+		{"its own sandbox could", imported(alice, ".2").seenIn(1), given{mainPlugin("ptp"), ptpVM(1)}, isUnknown, "a VM or a user-space stack"},
+		{"no main plugin is known", imported(alice, ".2").seenIn(1), given{mainPlugin(""), vmPod(2)}, isDead, "no longer live"},
+		{"an ADD's sandbox is no guess", added(alice, ".2", 1), given{mainPlugin("ptp"), ptpVM(2)}, isDead, "bears its stamp"},
 		{"it was seen in the wrong one of two sandboxes", imported(alice, ".2").seenIn(1), given{barePod(2, ".2")}, isAlive, "live in namespace 2"},
 	})
 }
@@ -176,6 +182,10 @@ func TestVerdictOnRecordAlone(t *testing.T) {
 		{"a search finds no ipvlan pod for it", old, given{mainPlugin("ipvlan"), seesPins}, isDead, "older than this boot"},
 		{"but could miss one of this boot", recent, given{mainPlugin("ipvlan"), seesPins}, isUnknown, "out of sight"},
 		{"a pod has its address for another network", old, given{barePod(1, ".2").stampOf("other", bob, ".2")}, isUnknown, "for another network"},
+		{"on an interface that does not lead to the node", old, given{netns(1).with(".2").stampOf("other", bob, ".2")}, isUnknown, "for another network"},
+		{"but on another bridge", old, given{netns(1).link("eth0", ".2", Port{Veth: true, Bridge: "cni1"}).link("net1", ".3", cni0).stampOf("other", bob, ".2")}, isDead, "older than this boot"},
+		{"the networks share the subnet by design", old, given{checkNetwork, barePod(1, ".2").stampOf("other", bob, ".2")}, isDead, "older than this boot"},
+		{"and the pod has it on a second link", old, given{checkNetwork, barePod(1, ".2").link("net1", ".2", cni0).stampOf("other", bob, ".2")}, isUnknown, "for another network"},
 		{"another network's stamp only names it", old, given{netns(1).stampOf("other", bob, ".2")}, isDead, "older than this boot"},
 		{"liveCheck is off, and it is from before the boot", old, given{checkOff}, isPresumed, "liveCheck is off"},
 		{"liveCheck is off, and it is of this boot", recent, given{checkOff}, isUnknown, "liveCheck is off"},

@@ -83,7 +83,7 @@ type View struct {
 
 	Cookies   map[string]uint64 // of the namespaces in Paths, where they could be read
 	Searched  bool              // the folders where runtimes pin sandboxes are in sight
-	Missed    bool              // a macvlan link is up on the node, and in no sandbox that was found
+	Missed    bool              // the node receives for a MAC that no link in sight has, as for a macvlan pod that was not found
 	Local     bool              // the data directory is on a filesystem that only one kernel mounts
 	LocalBoot bool              // it is, and Node.Boot is that kernel's own
 	Nodes     Roster            // with this call, if it is a node's

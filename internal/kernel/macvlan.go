@@ -23,7 +23,7 @@ func (c *conn) missesMacvlan(readings []reading) bool {
 	seen := map[string]bool{}
 	for _, r := range slices.Concat(readings, []reading{{links: own}}) {
 		for _, l := range r.links {
-			seen[l.mac] = true
+			seen[l.mac] = seen[l.mac] || r.err == nil // the view has no links of a sandbox that was read in part
 		}
 	}
 	return slices.ContainsFunc(extra, func(mac string) bool { return !seen[mac] })

@@ -156,6 +156,7 @@ func (t *turn) decide(st *store.Store, add ipam.Add) error {
 	var (
 		due   repairs
 		moved map[int]netip.Addr
+		left  bool
 	)
 	err := st.Transact(func(tx *store.Tx) (err error) {
 		behind := t.overdue(tx.State)
@@ -169,7 +170,7 @@ func (t *turn) decide(st *store.Store, add ipam.Add) error {
 			}
 		}
 		// If the caller left during the pass, the stamp may be a retry's by now. The pass is kept.
-		if err != nil || t.abandoned() {
+		if left = t.abandoned(); err != nil || left {
 			return err
 		}
 		t.Decision, moved = d, moveCursors(&tx.State, d.Grants)
@@ -187,6 +188,9 @@ func (t *turn) decide(st *store.Store, add ipam.Add) error {
 	}
 	if err := due.write(st); err != nil { // others' records are no reason to fail this ADD
 		t.warn("could not mend host-local's records: %v", err)
+	}
+	if left {
+		return ErrAbandoned
 	}
 	if t.Step != ipam.Take {
 		_ = writeCursors(st, moved) // the refusal matters more, and the next pass mends them

@@ -51,9 +51,6 @@ func (t *turn) finishScan() (*ipam.View, error) {
 func (t *turn) confirm(failure error) error {
 	if failure != nil || t.Step != ipam.Take {
 		t.dropScan()
-		if failure == nil && t.abandoned() {
-			return ErrAbandoned
-		}
 		return failure
 	}
 	for {

@@ -278,6 +278,19 @@ func TestAMacvlanPodThatTheSearchMissesKeepsItsAddress(t *testing.T) {
 	})
 }
 
+// The pod in sight has the record's address, but on another network's wire.
+func TestAHiddenPodOutlivesTheNamesakeThatWasTakenForIt(t *testing.T) {
+	withControl(t, func(t *testing.T, n *Node, net Network) {
+		net = n.Network("pods", small4).WithIPAM(net.IPAM.Type).Via(testnode.Macvlan)
+		other := hostLocal(n.Network("other", small4).Via(testnode.Macvlan))
+		hidden, namesake := started(n, hostLocal(net), 1)[0], started(n, other, 1)[0]
+		hidden.Hide()
+		collect(n, net)
+		retire(other, namesake)
+		wantKeptWhileItRuns(t, n, net, hidden)
+	})
+}
+
 // A macvlan pod has no nsid, so only its path or a process leads to it.
 func TestNothingIsPresumedWhereMacvlanPodsCannotBeFound(t *testing.T) {
 	withControl(t, func(t *testing.T, n *Node, net Network) {

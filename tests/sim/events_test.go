@@ -68,7 +68,7 @@ func (s scene) generatedID() string {
 func (s scene) giveSandbox(a *attachment) {
 	name := a.owner.ContainerID
 	a.sandbox = s.newSandbox(a.node, name[max(0, len(name)-8):])
-	s.replay.create(a.sandbox)
+	s.replay.create()
 	a.path = a.sandbox.path
 }
 
@@ -294,7 +294,7 @@ func (s scene) forge() {
 		victim := s.attachments[(s.Variant/2+s.Node)%len(s.attachments)]
 		entry.Owner, victim.given, victim.sharesID = victim.owner, append(victim.given, claimed), true
 	}
-	if s.event.HostLocal {
+	if s.HostLocal {
 		forger.sandbox.stamp = nil
 	}
 	forger.sandbox.put(entry)

@@ -69,8 +69,8 @@ func (c *call) moment() ipam.Moment {
 
 func (c *call) remember(memories ...ipam.Memory) {
 	for _, m := range memories {
-		others := slices.DeleteFunc(slices.Clone(c.tx.memories), func(old ipam.Memory) bool { return old.Addr == m.Addr })
-		c.tx.memories, c.tx.modified = append(others, m), true
+		c.tx.memories = slices.DeleteFunc(slices.Clone(c.tx.memories), func(old ipam.Memory) bool { return old.Addr == m.Addr })
+		c.tx.memories, c.tx.modified = append(c.tx.memories, m), true
 	}
 }
 

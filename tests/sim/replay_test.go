@@ -94,7 +94,7 @@ func (r *replay) backdate(age time.Duration) {
 	}
 }
 
-func (r *replay) create(s *sandbox) {
+func (r *replay) create() {
 	if r != nil {
 		r.twin.mirror(r.world)
 	}

@@ -52,9 +52,9 @@ func (t *twin) mirror(w *world) {
 			delete(t.pods, s)
 		}
 	}
-	for n, real := range t.nodes {
+	for n, twinned := range t.nodes {
 		if !slices.Contains(w.nodes[:], n) {
-			real.Stop()
+			twinned.Stop()
 			delete(t.nodes, n)
 		}
 	}
@@ -68,17 +68,17 @@ func (t *twin) mirror(w *world) {
 }
 
 func (t *twin) node(n *node) *twinNode {
-	real := t.nodes[n]
-	if real == nil {
-		real = &twinNode{Container: t.Container()}
-		real.JoinBoot()
-		t.nodes[n] = real
+	twinned := t.nodes[n]
+	if twinned == nil {
+		twinned = &twinNode{Container: t.Container()}
+		twinned.JoinBoot()
+		t.nodes[n] = twinned
 	}
-	if real.standIn != n.standIn {
-		real.StandInBootID()
-		real.standIn = n.standIn
+	if twinned.standIn != n.standIn {
+		twinned.StandInBootID()
+		twinned.standIn = n.standIn
 	}
-	return real
+	return twinned
 }
 
 // pod makes a sandbox real if it is not, and gives the model the path and the inode that it gets.
@@ -154,11 +154,11 @@ func (t *twin) config(n *node, net *network) testnode.Network {
 	for _, set := range net.pool.Sets {
 		var ranges []testnode.Range
 		for _, r := range set {
-			real := testnode.Range{Subnet: r.Subnet.String(), RangeStart: r.First.String(), RangeEnd: r.Last.String(), NoGateway: !r.Gateway.IsValid()}
+			twinned := testnode.Range{Subnet: r.Subnet.String(), RangeStart: r.First.String(), RangeEnd: r.Last.String(), NoGateway: !r.Gateway.IsValid()}
 			if r.First == net.dedicated {
-				real.PodNamespaces = []string{podNamespace}
+				twinned.PodNamespaces = []string{podNamespace}
 			}
-			ranges = append(ranges, real)
+			ranges = append(ranges, twinned)
 		}
 		config.IPAM.Ranges = append(config.IPAM.Ranges, ranges)
 	}
