@@ -69,11 +69,11 @@ func (r *replay) happen(e event) {
 	}
 }
 
-func (r *replay) require(what string, model, real []string) {
+func (r *replay) require(what string, model, actual []string) {
 	slices.Sort(model)
-	if slices.Sort(real); !slices.Equal(model, real) {
+	if slices.Sort(actual); !slices.Equal(model, actual) {
 		r.t.Log(story(r.log))
-		r.t.Fatalf("%s:\nmodel %q\nreal  %q", what, model, real)
+		r.t.Fatalf("%s:\nmodel %q\nreal  %q", what, model, actual)
 	}
 }
 
@@ -198,7 +198,7 @@ func (t *twin) read(net *network) (leases []ipam.Lease, records []ipam.Record) {
 func (r *replay) compareVerdicts(n *node, net *network) {
 	c := &call{process: &process{world: r.world, at: n.vantage()}, net: net, tx: net.folder.ledger}
 	_, judge := c.look()
-	var model, real []string
+	var model, actual []string
 	for _, l := range judge.Plan(c.tx.leases, net.folder.all(), ipam.Policy{KeepAll: true}).Leases {
 		for _, addr := range l.Addrs {
 			v := judge.Verdict(l)
@@ -206,10 +206,10 @@ func (r *replay) compareVerdicts(n *node, net *network) {
 		}
 	}
 	for _, l := range r.twin.list(n, net) {
-		real = append(real, fmt.Sprint(l.Address, " ", l.State, " presumed=", l.Presumed))
+		actual = append(actual, fmt.Sprint(l.Address, " ", l.State, " presumed=", l.Presumed))
 		r.logf("    %s is %s: %s", l.Address, l.State, l.Reason)
 	}
-	r.require("the verdicts", model, real)
+	r.require("the verdicts", model, actual)
 }
 
 func spellAll[T any](items []T, spell func(T) string) (lines []string) {
