@@ -108,6 +108,7 @@ func TestPlanAsksForStamps(t *testing.T) {
 		{"host-local's pod", hostLocals, "pods alice .2 in 1"},
 		{"with one of its addresses hidden", given{record(alice, ".2 ::2"), barePod(1, "::2")}, "pods alice .2 ::2 in 1"},
 		{"not while the hidden one has no owner", given{adopted(nobody, ".2", 1).recorded(), record(alice, "::2"), barePod(1, "::2")}, ""},
+		{"an ownerless one that is in sight is no reason", given{adopted(nobody, ".3", 1).recorded(), record(alice, "::2"), barePod(1, "::2").link("net1", ".3", cni0)}, "pods alice ::2 in 1"},
 		{"another sandbox hides an ownerless one", given{hostLocals, adopted(nobody, ".3", 2).recorded(), vmPod(2)}, "pods alice .2 in 1"},
 		{"an old record takes its link's name", given{record(via(alice, ""), ".2"), barePod(1, "10.9.0.2").link("net1", ".2", cni0)}, "pods alice/net1 .2 in 1"},
 		{"unless it has no link", given{record(via(alice, ""), ".2"), netns(1).with(".2")}, ""},
@@ -139,6 +140,7 @@ func TestRunsOnNode(t *testing.T) {
 		want  bool
 	}{
 		{"a pod with a lease is linked to it", given{pod, barePod(1, ".2")}, true},
+		{"by a link that shows no address", given{pod, vmPod(1)}, true},
 		{"there are no leases", given{barePod(1, ".2")}, false},
 		{"the pod is in sight, and linked elsewhere", given{pod, netns(1).with(".2")}, false},
 		{"the lease is another node's", given{pod.madeBy(nextDoor), barePod(1, ".2")}, false},
