@@ -203,7 +203,7 @@ func (a Add) heldElsewhere(held Lease) bool { return len(held.Addrs) > 0 && !a.s
 
 // sameSandbox reports whether a lease was for this sandbox, or for a dead one
 // whose number this one has inherited. A reservation outlives its namespace,
-// so nothing inherits that.
+// so nothing inherits that. A record names no sandbox, so there the stamp tells.
 func (a Add) sameSandbox(held Lease) bool {
 	was, is := held.Evidence, a.Lease.Evidence
 	if held.Owner != a.Lease.Owner || was.Node.Boot != is.Node.Boot || is.Inode == 0 {
@@ -211,6 +211,9 @@ func (a Add) sameSandbox(held Lease) bool {
 	}
 	if held.Reserved {
 		return held.plainReservation() && slices.ContainsFunc(a.Stamped, held.Holds)
+	}
+	if held.recordAlone() {
+		return !slices.ContainsFunc(held.Addrs, notAmong(a.Stamped))
 	}
 	sameNSID := was.Node == is.Node && was.NSID == is.NSID && is.NSID != NoNSID
 	return sameNSID || was.Inode == is.Inode

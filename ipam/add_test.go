@@ -267,6 +267,8 @@ func TestSameSandbox(t *testing.T) {
 		{"another node's nsid", pod, added(alice, ".4", newNSID).inode(11).madeBy(nextDoor), false},
 		{"another boot's inode", pod, added(alice, ".4", newNSID).inode(newInode).madeBy(lastBoot), false},
 		{"an old record that names no interface", pod, imported(via(alice, ""), ".4").seenIn(newNSID), false},
+		{"a record of what the stamp has", stampedPod, imported(alice, ".4"), true},
+		{"a record of more than that", stampedPod, imported(alice, ".4 ::4"), false},
 		{"a reservation whose namespace bears its stamp", stampedPod, reserved(alice, ".4").seenIn(newNSID), true},
 		{"a reservation whose nsid and inode were reused", pod, reserved(alice, ".4").seenIn(newNSID).inode(newInode), false},
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"testing"
 	"time"
 
@@ -97,6 +98,18 @@ func TestTheLinkOfEachMainPluginCanHideAnAddress(t *testing.T) {
 			dateRecords(n, net, written())
 			wantKeptWhileItRuns(t, n, net, vm)
 		})
+	})
+}
+
+// Beside a hiding place, a stamp alone does not tie a record to its sandbox.
+func TestAVMPodsAddIsRepeatedAfterTheLedgerWasLost(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", small4).Via(testnode.Bridge)
+		vm := started(n, net, 1)[0]
+		vm.Flush()
+		started(n, hostLocal(net), 1)[0].Flush()
+		n.Must(os.Remove(net.LedgerPath()))
+		wantAddrs(t, direct(net).MustAdd(vm), hosts(2))
 	})
 }
 

@@ -136,14 +136,20 @@ func (s *soak) disturb() {
 func (s *soak) audit() {
 	s.logf("last gc: %v", s.node.CLI(s.gc...))
 	wantQuietPass(s.t, s.node)
-	for _, lease := range s.node.List() {
-		s.auditLease(lease)
-	}
-	s.node.MustCLI("gc", "--unknown-older-than=1ns")
 	var live []*Pod
 	for _, r := range s.runtimes {
 		live = append(live, r.pods...)
 	}
+	for _, lease := range s.node.List() {
+		// A stale copy can bring back a pick that a running pod gave up, which then lasts as long as the pod.
+		ofLivePod := slices.ContainsFunc(live, func(pod *Pod) bool { return pod.ID == lease.ContainerID })
+		if s.weather == stale && ofLivePod && s.holders[lease.Address] == nil {
+			s.node.MustCLI("release", "--force", lease.Address.String())
+			continue
+		}
+		s.auditLease(lease)
+	}
+	s.node.MustCLI("gc", "--unknown-older-than=1ns")
 	wantHolders(s.t, s.node, s.net, live...)
 	if records := s.net.Records(); len(records) != len(s.holders) {
 		s.t.Errorf("%d addresses are held, but the records are %q", len(s.holders), records)

@@ -128,6 +128,8 @@ func (t *twin) plug(s *sandbox, l *link) {
 		n.IP("link add ptp%d up type veth peer name %s netns %s", t.ports, l.name, pod.NetNS)
 	default:
 		n.IP("link add link %s name %s netns %s type macvlan", t.config(s.node, l.network).Master, l.name, pod.NetNS)
+		// In the model every link gives its sandbox an nsid. This fails if it has one.
+		_ = n.Command("ip", "netns", "set", filepath.Base(pod.NetNS), "auto").Run()
 	}
 }
 
