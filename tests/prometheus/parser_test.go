@@ -64,7 +64,10 @@ func TestParserReadsWhatJSONShows(t *testing.T) {
 
 func TestRulesAndDocsNameRealMetrics(t *testing.T) {
 	testnode.Run(t, func(n *testnode.Node) {
-		n.Network("pods", "10.0.0.0/29").MustAdd(n.Pod("web"))
+		net := n.Network("pods", "10.0.0.0/29") // with the policies that have metrics of their own
+		net.IPAM.Sticky, net.IPAM.RequestOnly = "24h", []string{"10.0.0.6"}
+		net.IPAM.Ranges[0] = append(net.IPAM.Ranges[0], testnode.Range{Subnet: "10.0.1.0/29", PodNamespaces: []string{"billing"}})
+		net.MustAdd(n.Pod("web"))
 		file := filepath.Join(t.TempDir(), "host-ledger.prom")
 		n.MustCLI("gc", "--metrics-file", file)
 		families := parse(t, read(t, file))
