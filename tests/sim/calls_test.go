@@ -212,6 +212,10 @@ func (p *process) check(a *attachment) {
 	c, exit := p.call(a)
 	defer exit()
 	c.withLedger(func() {
+		stampIsDue := c.watched() && len(c.stamped()) == 0
+		if noLedger := c.tx.calls.LastPass.IsZero(); noLedger && c.folder.names(c.owner) && !stampIsDue {
+			return
+		}
 		held := c.tx.leaseOf(c.owner)
 		if len(held.Addrs) == 0 || !c.inStep(held.Addrs[0]) || c.place(c.emptyView(c.at)) || c.overdue() {
 			c.passAlone(ipam.Policy{})

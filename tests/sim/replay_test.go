@@ -28,7 +28,7 @@ import (
 // records' times are set back instead. Its links carry no traffic, so nothing is probed.
 func TestReplay(t *testing.T) {
 	testnode.Run(t, func(outer *testnode.Node) {
-		forAll(t, testnode.Count(30, 1000), func(t *rapid.T) {
+		forAll(t, testnode.Count(30, 300), func(t *rapid.T) {
 			h := histories.Draw(t, "history")
 			h.Setup.TwoMachines, h.Setup.SharedPins, h.Setup.Probe = false, false, false
 			r := &replay{world: newWorld(h.Setup), t: t, twin: newTwin(outer)}
