@@ -59,6 +59,33 @@ func TestPodsStartInAPoolFullOfThisBootsLeaks(t *testing.T) {
 	})
 }
 
+// An adopted lease is younger than its record, which may thus be one that host-local has written again.
+func TestAnAdoptedLeasesRecordOutlivesItBesideAHidingPlace(t *testing.T) {
+	onNode(t, func(n *Node) {
+		net := n.Network("pods", small4).Via(testnode.Bridge)
+		pods := started(n, net, 2)
+		loseLedger(n, net)
+		dateRecords(n, net, inThisBoot())
+		n.MustCLI("gc", configure(n, net))
+
+		pods[0].Destroy()
+		n.MustCLI("gc")
+		if records := net.Records(); len(records) != 1 {
+			t.Fatalf("with no hiding place, the records are %q, want the running pod's alone", records)
+		}
+
+		vm := n.Pod("vm")
+		vm.Plug("eth0", net.Bridge)
+		pods[1].Destroy()
+		n.MustCLI("gc")
+		wantState(t, n, "unknown", pods[1])
+		wantPresumed(t, n, net, "")
+
+		vm.Destroy()
+		wantPresumed(t, n, net, hosts(3))
+	})
+}
+
 func TestAPresumedLeaseIsTakenLast(t *testing.T) {
 	onLeakyNode(t, 3, func(n *Node, net Network, gone []*Pod) {
 		// Round-robin passes the presumed addresses, and a dead lease goes before them too.

@@ -159,8 +159,11 @@ func (s *soak) audit() {
 func (s *soak) auditLease(lease testnode.Lease) {
 	switch pod := s.holders[lease.Address]; {
 	case pod == nil:
-		// A record that outlived both its ledger and its sandbox cannot be judged.
-		if lease.State != "unknown" || s.weather == calm {
+		// A record that outlived both its ledger and its sandbox cannot be judged. In a calm
+		// round, that is only the record of an older pod, which has been through a loss.
+		addedNow := slices.ContainsFunc(s.added, func(pod *Pod) bool { return pod.ID == lease.ContainerID })
+		olderPodsRecord := lease.Origin == "imported" && !addedNow
+		if lease.State != "unknown" || s.weather == calm && !olderPodsRecord {
 			s.t.Errorf("a pass left %+v", lease)
 		}
 	case lease.ContainerID != pod.ID || lease.State != "alive":
