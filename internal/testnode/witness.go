@@ -26,6 +26,9 @@ var witnessMu sync.Mutex
 
 func destroy(sandboxes ...*sandbox) error {
 	live := slices.DeleteFunc(slices.Clone(sandboxes), func(s *sandbox) bool { return s.pin == "" })
+	if len(live) == 0 {
+		return nil
+	}
 	for _, s := range live {
 		if err := errors.Join(s.introduce(), s.kill()); err != nil {
 			return err
@@ -34,6 +37,27 @@ func destroy(sandboxes ...*sandbox) error {
 	for _, s := range live {
 		if !poll(s.ended) {
 			return fmt.Errorf("something keeps namespace cni-%d alive", s.serial)
+		}
+	}
+	return awaitTeardown(live[0].serial)
+}
+
+// awaitTeardown waits until the namespaces that have ended have lost their links.
+// The kernel tears them down in batches, one after the other, and frees their ids
+// as a batch begins. So three short-lived namespaces take one id in turn: the first
+// is in the last batch that matters, and the third gets the id once the next has begun.
+func awaitTeardown(serial int) error {
+	this := &sandbox{serial: serial, pin: "/proc/thread-self/ns/net"}
+	takeID := func() (err error) {
+		poll(func() bool {
+			err = this.introduce()
+			return !errors.Is(err, unix.EEXIST)
+		})
+		return err
+	}
+	for range 3 {
+		if err := inNewNetns(takeID); err != nil {
+			return fmt.Errorf("waiting for the teardown of namespace cni-%d: %w", serial, err)
 		}
 	}
 	return nil
